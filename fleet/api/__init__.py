@@ -1,0 +1,1 @@
+"""Internal. The HTTP API, thin over the client."""

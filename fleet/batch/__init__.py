@@ -1,0 +1,1 @@
+"""Internal. Job files in, result files out."""

@@ -1,0 +1,1 @@
+"""Internal. The command line, thin over the client."""

@@ -1,0 +1,103 @@
+"""Paths (`input.a`), templates (`{{input.a}}`) and conditions (`input.n > 3`) over JSON values."""
+
+import json
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from fleet.core.values import Json, as_text
+
+MISSING: Final = object()
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s](?:[^{}]*[^{}\s])?)\s*\}\}")
+_CONDITION = re.compile(r"\s*([^\s=!<>]+)\s*(===|!==|==|!=|>=|<=|>|<)\s*([^\s=<>].*?)\s*", re.DOTALL)
+_ORDERINGS: dict[str, Callable[[float, float], bool]] = {
+    ">": operator.gt,
+    "<": operator.lt,
+    ">=": operator.ge,
+    "<=": operator.le,
+}
+
+
+def lookup(data: Json, path: str) -> Json:
+    """The value at a dotted path, or MISSING. A key that itself holds dots is found too."""
+    if isinstance(data, Mapping) and path in data:
+        return data[path]
+    for key in re.sub(r"\[(\d+)\]", r".\1", path).split("."):
+        if isinstance(data, Mapping) and key in data:
+            data = data[key]
+        elif isinstance(data, list) and key.isdecimal() and int(key) < len(data):
+            data = data[int(key)]
+        else:
+            return MISSING
+    return data
+
+
+def placeholders(template: Json) -> list[str]:
+    """The paths that a template reads."""
+    if isinstance(template, str):
+        return _PLACEHOLDER.findall(template)
+    if isinstance(template, dict):
+        template = list(template.values())
+    return [path for item in template for path in placeholders(item)] if isinstance(template, list) else []
+
+
+def render_text(template: str, names: Mapping[str, Json]) -> str:
+    """Fill in a text. What is filled in is never read as a template again."""
+
+    def fill(match: re.Match[str]) -> str:
+        found = lookup(names, match[1])
+        return "" if found is MISSING or found is None else as_text(found)
+
+    return _PLACEHOLDER.sub(fill, template)
+
+
+def render(template: Json, names: Mapping[str, Json]) -> Json:
+    """Fill in every string of a JSON value. A lone placeholder keeps its value's type."""
+    if isinstance(template, dict):
+        return {key: render(item, names) for key, item in template.items()}
+    if isinstance(template, list):
+        return [render(item, names) for item in template]
+    if not isinstance(template, str):
+        return template
+    if lone := _PLACEHOLDER.fullmatch(template):
+        found = lookup(names, lone[1])
+        return None if found is MISSING else found
+    return render_text(template, names)
+
+
+def parse_condition(condition: str) -> tuple[str, str, Json]:
+    """Split `PATH OP LITERAL`, or raise ValueError. A literal that is not JSON is text."""
+    match = _CONDITION.fullmatch(condition)
+    if not match:
+        raise ValueError(f"{condition!r} is not a condition. Write PATH OP LITERAL, such as input.count > 3.")
+    path, sign, literal = match.groups()
+    if len(literal) > 1 and literal[0] == literal[-1] == "'":
+        return path, sign, literal[1:-1]
+    try:
+        return path, sign, json.loads(literal)
+    except ValueError:
+        return path, sign, literal
+
+
+def holds(condition: str, names: Mapping[str, Json]) -> bool:
+    """Whether a condition is true. One over a missing path never is, even with `!=`."""
+    path, sign, literal = parse_condition(condition)
+    found = lookup(names, path)
+    if found is MISSING:
+        return False
+    left, right = _number(found), _number(literal)
+    if sign in _ORDERINGS:
+        return left is not None and right is not None and _ORDERINGS[sign](left, right)
+    equal = found == literal and isinstance(found, bool) == isinstance(literal, bool)
+    if len(sign) == 2 and isinstance(found, str) != isinstance(literal, str):  # loosely, "3" == 3
+        equal = as_text(found) == as_text(literal) or (left is not None and left == right)
+    return equal == sign.startswith("=")
+
+
+def _number(data: Json) -> float | None:
+    try:
+        return None if isinstance(data, bool) else float(data)
+    except (TypeError, ValueError, OverflowError):
+        return None

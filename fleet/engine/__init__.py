@@ -1,0 +1,1 @@
+"""Internal. Claim, fold, decide, perform, commit."""

@@ -1,0 +1,25 @@
+"""Errors that reach users. Each message names the cause and the remedy, and is shown as it is."""
+
+
+class FleetError(Exception):
+    """The base of every error that Fleet raises on purpose."""
+
+
+class Refused(FleetError):
+    """What was asked is wrong or not allowed, and nothing was changed."""
+
+
+class NotFound(Refused):
+    """No run, batch, tenant, agent or decision has that name."""
+
+
+class Conflict(Refused):
+    """The request contradicts an earlier one, as an idempotency key reused with another job does."""
+
+
+class OverCapacity(Refused):
+    """There is no room for more work now; the same request can succeed later."""
+
+
+class Unavailable(FleetError):
+    """Redis or the HTTP API cannot be reached."""

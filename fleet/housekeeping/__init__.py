@@ -1,0 +1,1 @@
+"""Internal. The periodic jobs that every worker runs."""

@@ -1,0 +1,1 @@
+"""Internal. Carries out the core's actions and reports what happened as events."""

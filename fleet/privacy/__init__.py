@@ -1,0 +1,1 @@
+"""Internal. Keeps personal data and secrets away from models, logs and traces."""

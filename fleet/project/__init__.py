@@ -1,0 +1,1 @@
+"""Internal. Turns a project folder into typed definitions."""

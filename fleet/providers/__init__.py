@@ -1,0 +1,1 @@
+"""Internal. Model APIs, one file per wire protocol."""

@@ -1,0 +1,76 @@
+"""What Fleet asks of a model API, and the ways in which one fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from fleet.core.jobs import WireRequest
+from fleet.core.messages import Message
+from fleet.core.plans import Route, ToolSpec
+from fleet.core.usage import Usage
+from fleet.core.values import Json
+
+Stop: TypeAlias = Literal[
+    "answered",
+    "tool_calls",
+    "paused",  # the provider wants its reply sent back so that it can go on
+    "truncated",  # by the output cap or the context window
+    "refused",
+    "invalid",  # the provider failed to meet the output schema, or gave a reason that Fleet does not know
+]
+FailureKind: TypeAlias = Literal[
+    "throttled", "overloaded", "unreachable", "cut", "bad_request", "bad_key", "no_credit"
+]
+OnDelta: TypeAlias = Callable[[Literal["text", "thinking"], str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    route: Route
+    messages: Sequence[Message]
+    system: str = ""
+    tools: Sequence[ToolSpec] = ()
+    max_tokens: int = 4096
+    temperature: float | None = None
+    effort: str | None = None
+    prompt_cache: Literal["auto", "on", "off"] = "auto"
+    output_schema: dict[str, Json] | None = None  # used where the provider's structured output fits it
+    timeout_seconds: float = 600
+    verbatim: WireRequest | None = None  # sent in place of all the above
+    agent: str = ""  # with `contract`, picks the mock's script
+    contract: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReply:
+    message: Message
+    stop: Stop
+    usage: Usage | None = None  # tokens only; None if the provider reported none
+    detail: str | None = None  # the provider's own stop reason, or its explanation of a refusal
+    response_id: str | None = None
+    response_model: str | None = None
+    raw: dict[str, Json] | None = None  # the whole body, for a verbatim request
+
+
+class ProviderError(Exception):
+    """A call that gave no reply. `maybe_billed` is false only if it was refused or never sent."""
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        *,
+        retry_after_seconds: float | None = None,
+        maybe_billed: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after_seconds = retry_after_seconds
+        self.maybe_billed = maybe_billed
+
+
+class Provider(Protocol):
+    async def call(self, request: ModelRequest, on_delta: OnDelta | None = None) -> ModelReply:
+        """Make one request, with no retry, or raise ProviderError. Streams if `on_delta` is given."""
+
+    async def aclose(self) -> None: ...

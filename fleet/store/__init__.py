@@ -1,0 +1,1 @@
+"""Internal. Everything that Fleet keeps in Redis; docs/storage.md is the map."""

@@ -1,0 +1,1 @@
+"""Internal. Spans, metrics and logs. They watch runs and never change them."""

@@ -1,0 +1,1 @@
+"""Internal. What a tool is, the registry of tools, and running commands."""

@@ -1,0 +1,1 @@
+"""The Celery app of a Fleet worker."""
