@@ -23,6 +23,10 @@ FailureKind: TypeAlias = Literal[
 ]
 OnDelta: TypeAlias = Callable[[Literal["text", "thinking"], str], None]
 
+# The type of an Opaque block that is never sent. It records what later requests must know of a reply:
+# `tokens`, the length of its reasoning, and `unbound`, that the reasoning before it was given up.
+NOTE = "fleet.note"
+
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
@@ -71,6 +75,6 @@ class ProviderError(Exception):
 
 class Provider(Protocol):
     async def call(self, request: ModelRequest, on_delta: OnDelta | None = None) -> ModelReply:
-        """Make one request, with no retry, or raise ProviderError. Streams if `on_delta` is given."""
+        """Get one reply, billed at most once, or raise ProviderError. Streams if `on_delta` is given."""
 
     async def aclose(self) -> None: ...
