@@ -1,0 +1,115 @@
+"""The detectors that a project has chosen, run as one.
+
+A detector is a function from a text to spans. The built-in patterns are quick enough to run on the event
+loop when the text is small; everything else runs in a thread. If any detector fails, nothing is let through.
+"""
+
+import asyncio
+import operator
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Literal
+
+from fleet.core.plans import PrivacyMode
+from fleet.core.values import value
+from fleet.errors import Refused
+from fleet.privacy.spans import Detector, PrivacyBlocked, Span, merged
+
+__all__ = ["DEFAULT_MISSES", "Detector", "Detectors", "PrivacyBlocked", "PrivacySettings", "Span"]
+
+DEFAULT_MISSES = (
+    "The default detector misses names with no greeting, title or label before them, places, and most "
+    "addresses outside English and French; add `ner` to privacy.detectors or list known values in a job's `pii`."
+)
+INLINE_CHARS = 4096  # about a millisecond of scanning; more than this leaves the event loop
+_BETWEEN_TEXTS = "\0"  # no pattern matches across it, or takes a cue from beyond it
+
+
+@value
+class PrivacySettings:
+    detectors: tuple[str, ...] = ("patterns",)
+    regions: tuple[str, ...] = ("US", "GB", "FR", "DE")  # whose national phone formats are recognised
+    mode: PrivacyMode = "mask"
+    injection: Literal["flag", "block", "off"] = "flag"
+    ner_model: str | None = None  # a name on the Hugging Face hub, or a folder
+
+
+class Detectors:
+    def __init__(self, settings: PrivacySettings, custom: Mapping[str, Detector] | None = None) -> None:
+        self._patterns: Detector | None = None
+        self._others: dict[str, Detector] = {}
+        for name in settings.detectors:
+            if custom and name in custom:
+                self._others[name] = custom[name]
+            elif name == "patterns":
+                from fleet.privacy.patterns.scanner import Patterns
+
+                self._patterns = Patterns(settings.regions)
+            elif name == "ner":
+                from fleet.privacy.ner import Ner
+
+                self._others[name] = Ner(settings.ner_model)
+            else:
+                choices = ", ".join(["patterns", "ner", *sorted(custom or ())])
+                raise Refused(
+                    f"privacy.detectors names {name!r}, and there is no such detector. "
+                    f"Use one of {choices}, or mark a function of that name with @fleet.detector."
+                )
+
+    async def find(self, text: str) -> list[Span]:
+        """What the detectors find, in order and without overlaps."""
+        return (await self.find_all([text]))[0]
+
+    async def find_all(self, texts: Sequence[str], keys: Sequence[str] = ()) -> list[list[Span]]:
+        """The same for each text. `keys` gives each one's JSON key, which can say what its value is."""
+        if self._others or sum(map(len, texts)) + len(texts) > INLINE_CHARS:
+            return await asyncio.to_thread(self._find_all, texts, keys)
+        return self._find_all(texts, keys)
+
+    def _find_all(self, texts: Sequence[str], keys: Sequence[str]) -> list[list[Span]]:
+        found: list[list[Span]] = [[] for _ in texts]
+        name = "patterns"
+        try:
+            if self._patterns:
+                for index, span in _in_one_pass(self._patterns, texts, keys):
+                    found[index].append(span)
+            for name in self._others:
+                for spans, text in zip(found, texts, strict=True):
+                    spans += _checked(name, self._others[name](text), text)
+        except PrivacyBlocked:
+            raise
+        except (Exception, SystemExit) as error:
+            failure = type(error).__name__  # its message and traceback may quote the text
+        else:
+            return [merged(spans) if len(spans) > 1 else spans for spans in found]
+        raise PrivacyBlocked(
+            f"The detector {name!r} failed with {failure}, so nothing was sent to the model. "
+            "Fix it, or remove it from privacy.detectors."
+        )
+
+
+def _in_one_pass(patterns: Detector, texts: Sequence[str], keys: Sequence[str]) -> Iterator[tuple[int, Span]]:
+    """Scanning many short strings as one text costs a fraction of scanning each."""
+    from fleet.privacy.patterns.fields import labelled
+
+    for index, key in enumerate(keys):
+        if key and (span := labelled(key, texts[index])):
+            yield index, span
+    if spans := list(patterns(_BETWEEN_TEXTS.join(texts))):
+        starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
+        for start, end, kind in spans:
+            index = bisect_right(starts, start) - 1
+            yield index, Span(start - starts[index], min(end - starts[index], len(texts[index])), kind)
+
+
+def _checked(name: str, spans: Iterable[Span], text: str) -> Iterator[Span]:
+    for start, end, kind in spans:
+        if not 0 <= operator.index(start) <= operator.index(end) <= len(text):
+            raise PrivacyBlocked(
+                f"The detector {name!r} gave a span outside its text, so nothing was sent to the model. "
+                "A span needs 0 <= start <= end <= len(text)."
+            )
+        if start < end:
+            yield Span(int(start), int(end), "_".join(re.findall("[A-Z0-9]+", kind.upper()))[:32] or "PII")

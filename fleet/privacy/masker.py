@@ -1,0 +1,217 @@
+"""Masking: what happens to text on its way to a model.
+
+Whatever is given in one call is handled in two passes. The first enters all that the detectors find in the
+vault; the second replaces every value that the vault knows. So a name that has a cue in one place is hidden
+in all the others, earlier or later.
+"""
+
+import asyncio
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from fleet.core.plans import PrivacyMode
+from fleet.core.values import Json
+from fleet.privacy.detector import INLINE_CHARS, Detectors
+from fleet.privacy.escapes import Quoting, Unescaped
+from fleet.privacy.known import KnownValues
+from fleet.privacy.spans import PrivacyBlocked, Span, merged
+from fleet.privacy.vault import DEEPEST_NUMBER, JSON_NUMBER, LITERAL, PLACEHOLDER, Form, Vault
+
+__all__ = ["Masker", "PrivacyBlocked"]
+
+_DISTINCTIVE = 8  # a `pii` value this long is hidden even inside a longer word
+_INDEXING_COST = 32  # indexing a value takes about as long as scanning this many characters
+_BEFORE_VALUE = re.compile(r'(?:"\s*:|\[|[\d"\]}el]\s*,)(?:\s|\\+[nrt])*\Z')
+_AFTER_VALUE = re.compile(r'(?:\s|\\+[nrt])*+(?:[\]}]|,(?:\s|\\+[nrt])*+(?:[-\d"\\\[{]|true|false|null))')
+_NUMBER_CHARACTERS = "0123456789.-+eE"
+
+
+class Masker:
+    def __init__(
+        self, vault: Vault, detectors: Detectors, mode: PrivacyMode, known: Iterable[str] = ()
+    ) -> None:
+        self._vault = vault
+        self._detectors = detectors
+        self._mode = mode
+        self._declared = KnownValues()
+        self._found: Counter[str] = Counter()
+        for value in known:
+            self._declared.add(value, "PII", inside_words=len(value) >= _DISTINCTIVE)
+
+    async def mask(self, text: str) -> str:
+        return (await self._mask([text]))[0]
+
+    async def mask_all(self, texts: Iterable[str]) -> list[str]:
+        return await self._mask(list(texts))
+
+    async def mask_json(self, data: Json) -> Json:
+        """A copy with every string masked, keys included. A personal number becomes a string."""
+        leaves = list(dict.fromkeys(_leaves(data, "")))
+        if not leaves:
+            return data
+        keys, texts, numbers = zip(*leaves, strict=True)
+        return _rebuilt(data, "", dict(zip(leaves, await self._mask(texts, keys, numbers), strict=True)))
+
+    def take_found(self) -> dict[str, int]:
+        """How many values of each kind were met since the last call."""
+        found, self._found = self._found, Counter()
+        return dict(found)
+
+    async def _mask(
+        self, texts: Sequence[str], keys: Sequence[str] = (), numbers: Sequence[bool] = ()
+    ) -> list[str]:
+        large = sum(map(len, texts)) + len(texts) + self._vault.backlog * _INDEXING_COST > INLINE_CHARS
+        views = await asyncio.to_thread(_views, texts) if large else _views(texts)
+        detected = await self._detectors.find_all([view.text for view in views], keys)
+        if large:
+            masked, kinds = await asyncio.to_thread(self._hide, texts, views, detected, numbers)
+        else:
+            masked, kinds = self._hide(texts, views, detected, numbers)
+        if kinds:
+            self._found.update(kinds)
+            if self._mode == "block":
+                raise PrivacyBlocked(
+                    f"The content has personal data ({', '.join(sorted(set(kinds)))}) and the privacy mode is "
+                    "block, so nothing was sent to the model. Remove the data, or use the mode mask."
+                )
+        return masked
+
+    def _hide(
+        self,
+        texts: Sequence[str],
+        views: list[Unescaped],
+        detected: list[list[Span]],
+        numbers: Sequence[bool],
+    ) -> tuple[list[str], list[str]]:
+        """The texts as the mode wants them, and the kind of each value in them."""
+        replacing = self._mode in ("mask", "redact")
+        if replacing:
+            for view, spans in zip(views, detected, strict=True):
+                for start, end, kind in spans:
+                    self._vault.placeholder(kind, view.text[start:end])
+        for index, span in self._known_in([view.text for view in views]):
+            detected[index].append(span)
+        masked, kinds = list(texts), []
+        for index, (text, view, spans) in enumerate(zip(texts, views, detected, strict=True)):
+            if view.text is not text:
+                spans = [Span(view.original(start), view.original(end), kind) for start, end, kind in spans]
+                # In C:\users\nancy, what looked like an escape was not one.
+                spans += (span for _, span in self._known_in([text]) if _follows_backslash(text, span))
+            if spans:
+                spans = merged(spans)
+                kinds += (span.kind for span in spans)
+            if not replacing:
+                continue
+            if spans and numbers and numbers[index]:
+                masked[index] = self._stand_in(spans[0].kind, text, "number")
+            elif spans or "<" in text:
+                masked[index] = self._rewritten(text, view, spans)
+        return masked, kinds
+
+    def _known_in(self, texts: list[str]) -> Iterator[tuple[int, Span]]:
+        joined = "\0".join(texts)
+        if spans := self._vault.find(joined) + self._declared.find(joined):
+            starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
+            for start, end, kind in spans:
+                index = bisect_right(starts, start) - 1
+                if (stop := min(end - starts[index], len(texts[index]))) > start - starts[index]:
+                    yield index, Span(start - starts[index], stop, kind)
+
+    def _rewritten(self, text: str, view: Unescaped, spans: list[Span]) -> str:
+        if "<" in text:
+            for start, end, kind in spans:  # a text can hold both a value and its placeholder
+                if view.text is text:
+                    self._vault.placeholder(kind, text[start:end])
+            echoes = (match for match in PLACEHOLDER.finditer(text) if match[0] in self._vault)
+            spans = merged([*(Span(*match.span(), LITERAL) for match in echoes), *spans])
+        may_be_json = '"' in text or "[" in text
+        pieces, done, quoting = [], 0, Quoting()
+        for index, (start, end, kind) in enumerate(spans):
+            form: Form = "plain"
+            quote = ""
+            if may_be_json:
+                # Fed what the model will see, as restoring will be, so that both agree on where strings are.
+                quoting.feed(text[done:start])
+                limit = spans[index + 1].start if index + 1 < len(spans) else len(text)
+                if number := _json_number(text, start, end, done, limit, quoting):
+                    (start, end), form, quote = number, "number", quoting.quote
+                elif quoting.depth and quoting.backslashes % 2:
+                    start -= 1  # a backslash left before the placeholder would be an invalid escape
+                elif quoting.depth and "\\" in text[start:end]:
+                    form = "escaped"
+            stand_in = quote + self._stand_in(kind, text[start:end], form) + quote
+            if may_be_json:
+                quoting.feed(stand_in)
+            pieces += text[done:start], stand_in
+            done = end
+        return "".join(pieces) + text[done:]
+
+    def _stand_in(self, kind: str, value: str, form: Form) -> str:
+        # A redacted value is entered too, or the next worker would not know to hide it.
+        placeholder = self._vault.placeholder(kind, value, form)
+        return f"[{kind}]" if self._mode == "redact" and kind != LITERAL else placeholder
+
+
+def _views(texts: Sequence[str]) -> list[Unescaped]:
+    return [Unescaped(text) for text in texts]
+
+
+def _follows_backslash(text: str, span: Span) -> bool:
+    return "\\" in text[max(0, span.start - 1) : span.end]
+
+
+def _json_number(
+    text: str, start: int, end: int, low: int, high: int, quoting: Quoting
+) -> tuple[int, int] | None:
+    """The extent of the JSON number that the span is in, if it is in one, between `low` and `high`."""
+    if (
+        not text[end - 1].isdigit()
+        or quoting.depth > DEEPEST_NUMBER
+        or (quoting.depth and not quoting.closed)
+    ):
+        return None
+    before = text[max(low, start - 32) : start]
+    start -= len(before) - len(before.rstrip(_NUMBER_CHARACTERS))
+    number = JSON_NUMBER.match(text, start)
+    if not number or not end <= number.end() <= high or not _AFTER_VALUE.match(text, number.end()):
+        return None
+    return number.span() if _BEFORE_VALUE.search(text, max(0, start - 80), start) else None
+
+
+_Leaf = tuple[str, str, bool]  # the key above it, its text, and whether it is a number
+
+
+def _leaves(data: Json, key: str) -> Iterator[_Leaf]:
+    if isinstance(data, str):
+        yield key, data, False
+    elif isinstance(data, dict):
+        for name, item in data.items():
+            yield "", str(name), False
+            yield from _leaves(item, str(name))
+    elif isinstance(data, list | tuple):
+        for item in data:
+            yield from _leaves(item, key)
+    elif isinstance(data, int | float) and not isinstance(data, bool):
+        yield key, repr(data), True
+
+
+def _rebuilt(data: Json, key: str, masked: dict[_Leaf, str]) -> Json:
+    if isinstance(data, str):
+        return masked[key, data, False]
+    if isinstance(data, dict):
+        copy: dict[Json, Json] = {}
+        for name, item in data.items():
+            hidden = masked["", str(name), False]
+            if hidden in copy:  # redaction can make two keys alike
+                hidden = f"{hidden} {len(copy) + 1}"
+            copy[name if hidden == str(name) else hidden] = _rebuilt(item, str(name), masked)
+        return copy
+    if isinstance(data, list | tuple):
+        return [_rebuilt(item, key, masked) for item in data]
+    if isinstance(data, int | float) and not isinstance(data, bool):
+        text = masked[key, repr(data), True]
+        return data if text == repr(data) else text
+    return data
