@@ -1,0 +1,104 @@
+"""A model's arguments are untrusted text. Here they become a checked object, or an error it can act on."""
+
+import json
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from fleet.core.limits import MAX_NESTING
+from fleet.core.plans import ToolSpec
+from fleet.core.values import Json, map_strings, well_formed
+from fleet.toolkit.protocol import ToolError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+_MAX_PROBLEMS = 5
+_MAX_QUOTED = 80
+_MAX_VALIDATORS = 4096
+
+# By the schema's id. A validator keeps its schema alive, so the id cannot come to mean another.
+_validators: dict[int, "Validator"] = {}
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:_MAX_QUOTED]} is not a finite number")
+    return number
+
+
+# Not orjson, which would round a long integer, such as an account number, to a float.
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+
+
+def parse_arguments(spec: ToolSpec, text: str) -> dict[str, Json]:
+    if not text or text.isspace():
+        return {}
+    try:
+        arguments = _decode(text)
+        too_deep = text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(arguments)
+    except RecursionError:
+        too_deep = True
+    except ValueError as error:
+        raise ToolError(
+            f"The arguments of {spec.name} are not valid JSON: {error}. Send one JSON object."
+        ) from None
+    if too_deep:
+        raise ToolError(f"The arguments of {spec.name} nest more than {MAX_NESTING} levels deep.")
+    if not isinstance(arguments, dict):
+        raise ToolError(f"The arguments of {spec.name} must be one JSON object, keyed by parameter name.")
+    if "\\ud" in text or "\\uD" in text:
+        return dict(map_strings(arguments, well_formed))
+    return arguments
+
+
+def check_arguments(spec: ToolSpec, arguments: dict[str, Json]) -> None:
+    validator = _validators.get(id(spec.parameters)) or _compile(spec)
+    try:
+        errors = list(islice(validator.iter_errors(arguments), _MAX_PROBLEMS))
+    except Exception as error:  # a reference to elsewhere or to itself, or a keyword of the wrong shape
+        raise ToolError(
+            f"{spec.name} cannot be called, because its own schema cannot be applied: {str(error)[:200]}"
+        ) from error
+    if errors:
+        problems = ((e.absolute_path, _abridged(e.message, repr(e.instance))) for e in errors)
+        raise invalid_arguments(spec.name, problems)
+
+
+def invalid_arguments(tool_name: str, problems: Iterable[tuple[Iterable[str | int], str]]) -> ToolError:
+    """One error for several problems, each a path into the arguments and what is wrong there."""
+    lines = []
+    for path, message in islice(problems, _MAX_PROBLEMS):
+        place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+        lines.append((f"{place}: {message}" if place else message)[:1000])
+    return ToolError(f"Invalid arguments for {tool_name}: {'; '.join(lines)}. Correct them and call again.")
+
+
+def _compile(spec: ToolSpec) -> "Validator":
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    if len(_validators) >= _MAX_VALIDATORS:
+        _validators.clear()
+    dialect = validators.validator_for(spec.parameters, default=Draft202012Validator)
+    # Given no registry, jsonschema would fetch a remote $ref.
+    validator = _validators[id(spec.parameters)] = dialect(spec.parameters, registry=Registry())
+    return validator
+
+
+def _abridged(message: str, quoted: str) -> str:
+    # Whole or not at all: part of a personal value would get past the masking of the message.
+    return message.replace(quoted, "the value") if len(quoted) > _MAX_QUOTED else message
+
+
+def _nests_too_deep(data: Json) -> bool:
+    level = [data]
+    for _ in range(MAX_NESTING):
+        level = [
+            item
+            for holder in level
+            if isinstance(holder, dict | list)
+            for item in (holder.values() if isinstance(holder, dict) else holder)
+        ]
+    return any(isinstance(item, dict | list) for item in level)

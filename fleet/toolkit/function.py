@@ -1,0 +1,182 @@
+"""`@fleet.tool`: a Python function as a tool, which stays callable as the function that it was."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+
+from fleet.core.plans import OnUnknown, ToolKind, ToolSpec
+from fleet.core.values import Json
+from fleet.errors import Refused
+from fleet.toolkit import names
+from fleet.toolkit.protocol import Spawn, ToolContext, ToolError
+from fleet.toolkit.threads import call_function
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    kind: ToolKind | None
+    repeatable: bool
+    on_unknown: OnUnknown | None
+    approval: bool
+    timeout: float | None
+    dedupe: bool | Sequence[str] | None
+    rpm: int | None
+    max_concurrency: int | None
+    sensitive: Sequence[str]
+    secrets: Sequence[str]
+    restore: bool
+
+
+class FunctionTool(Generic[P, R]):
+    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
+        from fleet.toolkit.signature import Signature  # brings in pydantic
+
+        if not callable(function):
+            raise Refused(f"@fleet.tool takes options by name, such as @fleet.tool(name={function!r}).")
+        update_wrapper(self, function)
+        name = names.checked(options.get("name", getattr(function, "__name__", type(function).__name__)))
+        _check_options(name, options)
+        self.function = function
+        self._signature = Signature(name, function)
+        self._run = self._run_async if inspect.iscoroutinefunction(function) else self._run_blocking
+        dedupe = options.get("dedupe")
+        self.spec = ToolSpec(
+            name=name,
+            description=options.get("description", self._signature.description),
+            parameters=self._signature.schema,
+            kind=options.get("kind"),
+            repeatable=options.get("repeatable", False),
+            on_unknown=options.get("on_unknown"),
+            approval=options.get("approval", False),
+            timeout_seconds=options.get("timeout", 60),
+            dedupe=() if dedupe is True else None if dedupe is None or dedupe is False else _names(dedupe),
+            rpm=options.get("rpm"),
+            max_concurrency=options.get("max_concurrency"),
+            sensitive=_names(options.get("sensitive", ())),
+            secrets=_names(options.get("secrets", ())),
+            restore=options.get("restore", True),
+        )
+        if not self._signature.takes_any_name:
+            _check_argument_names(self.spec)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.spec.name}>"
+
+    async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json | Spawn:
+        return await call_function(self._run, arguments, context)
+
+    def _run_blocking(self, arguments: dict[str, Json], context: ToolContext) -> Any:
+        result = self._invoke(arguments, context)
+        return self._awaited(result) if inspect.isawaitable(result) else self._as_json(result)
+
+    async def _run_async(self, arguments: dict[str, Json], context: ToolContext) -> Json | Spawn:
+        return await self._awaited(self._invoke(arguments, context))
+
+    def _invoke(self, arguments: dict[str, Json], context: ToolContext) -> Any:
+        args, kwargs = self._signature.bind(arguments, context)
+        return self.function(*args, **kwargs)
+
+    async def _awaited(self, result: Any) -> Json | Spawn:
+        return self._as_json(await result)
+
+    def _as_json(self, result: object) -> Json | Spawn:
+        if result is None or type(result) is str or isinstance(result, Spawn):
+            return result
+        from pydantic_core import to_jsonable_python
+
+        try:
+            return to_jsonable_python(result, inf_nan_mode="null")
+        except ValueError as error:
+            raise ToolError(f"{self.spec.name} ran, but what it returned is not JSON: {error}") from error
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[P, R] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a sync or async function a tool. Its signature is the schema, its docstring the description.
+
+    Args:
+        name: Replaces the function's name.
+        description: Replaces the docstring.
+        kind: "read", "write" or "verify". Reads run together, and again after a crash.
+        repeatable: A second try with the same idempotency key does no harm.
+        on_unknown: "ask", "tell_model" or "fail", when a call may or may not have had its effect.
+        approval: A person must approve each call.
+        timeout: Seconds, or None for no limit. The default is 60.
+        dedupe: Arguments whose repetition returns the recorded result. True means all of them.
+        rpm: Calls a minute, across the fleet.
+        max_concurrency: Calls at once, across the fleet.
+        sensitive: Arguments to keep out of logs, events and spans.
+        secrets: Environment variables to pass in `ToolContext.secrets`.
+        restore: Whether masked personal data is put back into the arguments.
+    """
+    if function is None:
+        return lambda function: FunctionTool(function, **options)
+    return FunctionTool(function, **options)
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _are_names(given: object) -> bool:
+    return isinstance(given, str | list | tuple) and all(isinstance(name, str) for name in given)
+
+
+_Expectation = tuple[Callable[[Any], bool], str]
+_TEXT: _Expectation = (lambda given: isinstance(given, str), "text")
+_FLAG: _Expectation = (lambda given: isinstance(given, bool), "True or False")
+_COUNT: _Expectation = (lambda n: n is None or (type(n) is int and n > 0), "a whole number above 0")
+_EXPECTED: dict[str, _Expectation] = {
+    "name": _TEXT,
+    "description": _TEXT,
+    "kind": (lambda given: given in (None, *get_args(ToolKind)), "'read', 'write' or 'verify'"),
+    "repeatable": _FLAG,
+    "on_unknown": (lambda given: given in (None, *get_args(OnUnknown)), "'ask', 'tell_model' or 'fail'"),
+    "approval": _FLAG,
+    "timeout": (
+        lambda n: n is None or (type(n) in (int, float) and 0 < n < math.inf),
+        "a number of seconds above 0, or None",
+    ),
+    "dedupe": (
+        lambda given: isinstance(given, bool | None) or _are_names(given),
+        "True or a list of argument names",
+    ),
+    "rpm": _COUNT,
+    "max_concurrency": _COUNT,
+    "sensitive": (_are_names, "a list of argument names"),
+    "secrets": (_are_names, "a list of environment variable names"),
+    "restore": _FLAG,
+}
+
+
+def _check_options(name: str, options: ToolOptions) -> None:
+    for option, given in options.items():
+        if option not in _EXPECTED:
+            remedy = names.suggestion(option, _EXPECTED) or f" Use: {', '.join(_EXPECTED)}."
+            raise Refused(f"Tool {name}: there is no option {option!r}.{remedy}")
+        accepts, expected = _EXPECTED[option]
+        if not accepts(given):
+            raise Refused(f"Tool {name}: {option} is {given!r}. It must be {expected}.")
+
+
+def _check_argument_names(spec: ToolSpec) -> None:
+    parameters = spec.parameters["properties"]
+    for option, listed in (("dedupe", spec.dedupe or ()), ("sensitive", spec.sensitive)):
+        for name in listed:
+            if name not in parameters:
+                raise Refused(
+                    f"Tool {spec.name}: {option} names {name!r}, which is not one of its parameters "
+                    f"({', '.join(parameters) or 'it has none'})."
+                )
