@@ -1,0 +1,250 @@
+"""MCP servers as tools. All the runs in a worker share one connection to each server.
+
+The SDK must be entered and left by the same task, so each connection has an owner task that does nothing
+else. When a connection breaks it is dropped, and the next call opens another.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+import mcp_types
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from fleet.core.plans import ToolSpec
+from fleet.core.values import Json, as_text
+from fleet.toolkit.protocol import OutcomeUnknown, RetryLater, Tool, ToolContext, ToolError
+from fleet.toolkit.sources import McpServer
+from fleet.toolkit.threads import in_thread
+from fleet_tools.http import CONNECT_SECONDS, MAX_BODY_BYTES, cookieless
+
+START_SECONDS = 60  # a launcher such as npx may first download the server
+MAX_PAGES = 100
+
+_KEPT_ERROR_BYTES = 1000
+
+# Relays the server's input. When that ends, even because the worker was killed, the server has a second to
+# leave; then its process group is killed. So is the relay when the server ends, which closes the output.
+_SUPERVISOR = """
+{ cat; exec >&-; sleep 1; kill -s KILL -- -$$; } | { (exec "$@"); kill -s KILL -- -$$; }
+"""
+
+
+class McpConnection:
+    def __init__(self, server: McpServer) -> None:
+        self.server = server
+        self._session: _Session | None = None
+        self._owners: set[asyncio.Task[None]] = set()
+
+    async def list_tools(self) -> dict[str, Tool]:
+        session = await self._connected()
+        return {listed.name: _McpTool(_spec(listed), self) for listed in session.tools}
+
+    async def call(self, name: str, arguments: dict[str, Json], seconds: float | None) -> Json:
+        where = f"MCP server {self.server.label}"
+        session = await self._connected(seconds)
+        assert session.client
+        try:
+            async with asyncio.timeout(seconds):
+                result = await session.client.call_tool(name, arguments)
+        except TimeoutError:
+            raise OutcomeUnknown(f"{where} did not answer within {seconds:g} s.") from None
+        except SessionNotFoundError:
+            session.ending.set()
+            raise RetryLater(f"{where} has forgotten this session.", seconds=0) from None
+        except ConnectionClosedError as error:
+            # Over HTTP only this request failed, and others in flight may yet be answered.
+            if not self.server.url:
+                session.ending.set()
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise RetryLater(f"{where} cannot be reached.") from None
+            raise OutcomeUnknown(f"The connection to {where} closed before it answered.") from None
+        except MCPError as error:
+            raise ToolError(f"{where} refused the call: {error.message}") from None
+        return _result(result)
+
+    async def aclose(self) -> None:
+        if self._session:
+            self._session.close()
+        loop = asyncio.get_running_loop()
+        await asyncio.gather(*(o for o in self._owners if o.get_loop() is loop), return_exceptions=True)
+
+    async def _connected(self, seconds: float | None = None) -> "_Session":
+        session = self._session
+        if (
+            not session
+            or session.ending.is_set()
+            or session.owner.get_loop() is not asyncio.get_running_loop()
+        ):
+            session = self._session = _Session(self.server)
+            self._owners.add(session.owner)
+            session.owner.add_done_callback(self._owners.discard)
+        with suppress(TimeoutError):  # a slow start must not pass for a call that was sent and not answered
+            async with asyncio.timeout(seconds and seconds / 2):
+                await session.settled.wait()
+        if not session.client or session.ending.is_set():
+            raise RetryLater(f"MCP server {self.server.label} is not available: {session.problem}.")
+        return session
+
+
+class _Session:
+    """One connection, from its opening to its end."""
+
+    def __init__(self, server: McpServer) -> None:
+        self.server = server
+        self.client: Client | None = None
+        self.tools: list[mcp_types.Tool] = []
+        self.problem = "it is not ready yet"
+        self.settled = asyncio.Event()  # it is open, or has failed
+        self.ending = asyncio.Event()
+        self._last_words = b""
+        self.owner = asyncio.create_task(self._own(), name=f"mcp-{server.label}")
+
+    def close(self) -> None:
+        self.ending.set()
+        if not self.settled.is_set():
+            self.owner.cancel()
+
+    async def _own(self) -> None:
+        try:
+            async with asyncio.timeout(START_SECONDS) as starting, self._open() as client:
+                self.tools = await _all_pages(client)
+                starting.reschedule(None)
+                self.client = client
+                self.settled.set()
+                await self.ending.wait()
+        except Exception as error:
+            said = self._last_words.decode(errors="replace").strip()
+            self.problem = _cause(error) + (f"; it said: {said}" if said else "")
+        finally:
+            self.ending.set()
+            self.settled.set()
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Client]:
+        server = self.server
+        async with AsyncExitStack() as stack:
+            if server.url:
+                http = await stack.enter_async_context(await in_thread(self._http_client))
+                transport = streamable_http_client(
+                    server.url,
+                    http_client=http,
+                    max_sse_event_size=MAX_BODY_BYTES,
+                    keep_open_on_network_error=True,
+                )
+            else:
+                transport = self._stdio()
+            yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+
+    def _http_client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=dict(self.server.headers),
+            cookies=cookieless(),
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=1),
+        )
+
+    def _parameters(self) -> StdioServerParameters:
+        server = self.server
+        return StdioServerParameters(
+            command="/bin/sh",
+            args=["-c", _SUPERVISOR, "sh", server.command or "", *server.args],
+            env=dict(server.env),
+            cwd=server.cwd,
+        )
+
+    @asynccontextmanager
+    async def _stdio(self) -> AsyncIterator[Any]:
+        """The server's standard error may quote arguments, so it goes to no log.
+
+        It explains a failed start, and its closing is the only sign that an idle server has died.
+        """
+        loop = asyncio.get_running_loop()
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+
+        def listen() -> None:
+            with suppress(BlockingIOError):
+                if not (said := os.read(reader, 65536)):
+                    loop.remove_reader(reader)
+                    self.ending.set()
+                elif not self.client:
+                    self._last_words = (self._last_words + said)[-_KEPT_ERROR_BYTES:]
+
+        loop.add_reader(reader, listen)
+        try:
+            with os.fdopen(writer, "w") as errors:
+                async with stdio_client(self._parameters(), errlog=errors) as streams:
+                    errors.close()
+                    yield streams
+        finally:
+            listen()
+            loop.remove_reader(reader)
+            os.close(reader)
+
+
+@dataclass(frozen=True, slots=True)
+class _McpTool:
+    spec: ToolSpec  # under the server's own name for it
+    connection: McpConnection
+
+    async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json:
+        return await self.connection.call(self.spec.name, arguments, context.timeout_seconds)
+
+
+async def _all_pages(client: Client) -> list[mcp_types.Tool]:
+    tools: list[mcp_types.Tool] = []
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ValueError(f"its list of tools goes on past {MAX_PAGES} pages")
+
+
+def _spec(listed: mcp_types.Tool) -> ToolSpec:
+    hints = listed.annotations or mcp_types.ToolAnnotations()
+    return ToolSpec(
+        name=listed.name,
+        description=listed.description or listed.title or "",
+        parameters={"properties": {}, **listed.input_schema},
+        kind=None if hints.read_only_hint is None else "read" if hints.read_only_hint else "write",
+        repeatable=bool(hints.idempotent_hint),
+    )
+
+
+def _result(result: mcp_types.CallToolResult) -> Json:
+    text = "\n".join(map(_text, result.content))
+    if result.is_error:
+        raise ToolError(text or as_text(result.structured_content or "The tool failed and gave no reason."))
+    return text if result.structured_content is None else result.structured_content
+
+
+def _text(block: mcp_types.ContentBlock) -> str:
+    match block:
+        case mcp_types.TextContent():
+            return block.text
+        case mcp_types.EmbeddedResource(resource=mcp_types.TextResourceContents() as resource):
+            return resource.text
+        case mcp_types.ResourceLink():
+            return f"[{block.name}: {block.uri}]"
+        case _:
+            return f"[{block.type} content, which is not text, was left out]"
+
+
+def _cause(error: BaseException) -> str:
+    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None):
+        error = inner
+    if isinstance(error, TimeoutError):
+        return f"it did not start within {START_SECONDS} s"
+    if isinstance(transport := error.__cause__ or error, httpx2.HTTPError):
+        return type(transport).__name__  # its text may quote a URL or a header with a key in it
+    return str(error).rstrip(".") or type(error).__name__

@@ -1,0 +1,120 @@
+"""Shell commands in the workspace: the model's own, and those of tool files."""
+
+import json
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet.core.plans import ToolSpec
+from fleet.core.values import Json, to_json
+from fleet.toolkit.commands import Completed, Confinement, run_command
+from fleet.toolkit.function import tool
+from fleet.toolkit.protocol import Tool, ToolContext, ToolError
+from fleet.toolkit.shell_template import render_command, template_paths
+from fleet.toolkit.sources import SandboxMode, ShellSource
+from fleet_tools.placeholders import check_placeholders
+
+MAX_OUTPUT_BYTES = 1024 * 1024
+
+_CONFIG_VARIABLE = "STUDIO_CONFIG_DIR"
+_PRIVATE = (
+    ".fleet",
+    ".git",
+    ".env*",
+    "config.yaml",
+    "runs",
+    "plugins/*/.mcp.json",
+    "integrations",
+    "triggers",
+)
+
+
+def shell_tools(sandbox: SandboxMode) -> list[Tool]:
+    @tool(name="shell-run_command", kind="write")
+    async def run(command: str, context: ToolContext) -> Json:
+        """Run a shell command at the top of the workspace. Anything it leaves running is stopped.
+
+        Args:
+            command: A script for sh.
+        """
+        done = await run_command(
+            command,
+            cwd=context.workspace,
+            timeout_seconds=context.timeout_seconds,
+            env=context.secrets,
+            confine=Confinement(context.workspace, sandbox=sandbox),
+            max_output_bytes=MAX_OUTPUT_BYTES,
+        )
+        return _report_of_success(done)
+
+    return [run]
+
+
+class ShellExecutor:
+    def tool(self, spec: ToolSpec, source: ShellSource, parameters: Collection[str]) -> Tool:
+        check_placeholders(spec, template_paths(source.command), parameters)
+        config_dir = source.config_dir.resolve() if source.config_dir else None
+        return _ShellTool(spec, source, config_dir)
+
+    async def aclose(self) -> None:
+        """Commands share nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class _ShellTool:
+    spec: ToolSpec
+    source: ShellSource
+    config_dir: Path | None
+
+    async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json:
+        workspace = context.workspace
+        self._check_constraints(workspace)
+        rendered = render_command(self.source.command, arguments)
+        env = {**rendered.env, **context.secrets}
+        if self.config_dir:
+            env[_CONFIG_VARIABLE] = str(self.config_dir)
+        done = await run_command(
+            rendered.script,
+            cwd=workspace,
+            timeout_seconds=self.spec.timeout_seconds,
+            env=env,
+            confine=self._confinement(workspace),
+            max_output_bytes=MAX_OUTPUT_BYTES,
+        )
+        _report_of_success(done)
+        output = done.stdout.strip()
+        if self.source.parse_output == "text":
+            return (
+                f"{output}\n[Output was cut at {MAX_OUTPUT_BYTES >> 20} MiB.]" if done.truncated else output
+            )
+        try:
+            return json.loads(output, parse_constant=lambda _: None)
+        except (ValueError, RecursionError) as error:
+            cause = f"is over {MAX_OUTPUT_BYTES >> 20} MiB" if done.truncated else f"is not JSON: {output}"
+            raise ToolError(f"{self.spec.name} ran, but its output {cause}") from error
+
+    def _check_constraints(self, workspace: Path) -> None:
+        if missing := [name for name in self.source.required_binaries if not shutil.which(name)]:
+            raise ToolError(f"{self.spec.name} needs {', '.join(missing)}, which this worker does not have.")
+        if self.source.requires_repo and not (workspace / ".git").exists():
+            raise ToolError(f"{self.spec.name} needs a git repository, and the workspace is not one.")
+
+    def _confinement(self, workspace: Path) -> Confinement:
+        """A command that names the project's folder can read its scripts there, but not its secrets."""
+        readable: tuple[Path, ...] = ()
+        hidden: tuple[Path, ...] = ()
+        if self.config_dir and _CONFIG_VARIABLE in self.source.command:
+            readable = (self.config_dir,)
+            hidden = tuple(path for pattern in _PRIVATE for path in self.config_dir.glob(pattern))
+        return Confinement(workspace, self.source.network, self.source.sandbox, readable, hidden=hidden)
+
+
+def _report_of_success(done: Completed) -> dict[str, Json]:
+    """What a command printed. If it failed, the same is raised as the call's error."""
+    report: dict[str, Json] = {"stdout": done.stdout, "stderr": done.stderr, "exitCode": done.exit_code}
+    if done.truncated:
+        report["truncated"] = True
+    if done.exit_code:
+        raise ToolError(f"The command exited with status {done.exit_code}: {to_json(report)}")
+    return report
