@@ -25,7 +25,7 @@ _PER_NANO = 10**9  # so tokens times a rate, over this, is nanos
 _SLOT_SECONDS = 1800  # off-peak prices start and end on the half hour
 _SLOTS_A_DAY = 48
 _MOST_SCHEDULES = 1024  # model names come from job files, so their number has no other limit
-_PRICED_OPTIONS = ("service_tier", "speed")
+_PRICED_OPTIONS = ("service_tier", "speed", "ttl")
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +143,10 @@ def _scaled(dollars: float | Decimal) -> int:
 
 
 def _options(verbatim: WireRequest) -> dict[str, str]:
-    return {name: chosen for name in _PRICED_OPTIONS if isinstance(chosen := verbatim.body.get(name), str)}
+    """What a batch file's row asks for that changes its rates."""
+    cache = verbatim.body.get("prompt_cache_options")
+    asked = {**verbatim.body, "ttl": cache.get("ttl") if isinstance(cache, dict) else None}
+    return {name: chosen for name in _PRICED_OPTIONS if isinstance(chosen := asked.get(name), str)}
 
 
 def _flat(rates: Rates) -> _Schedule:
@@ -166,6 +169,8 @@ def _listed(route: Route, day: int, options: dict[str, str]) -> _Schedule | None
             return None
         slots.append(slots[-1] if previous and vars(price) == vars(previous) else _tiers(price))
         previous = price
+    if options.get("ttl") == "12h":  # the list has no rate for OpenAI's long cache, but notes it as this
+        slots = [[tier._replace(cache_write=2 * tier.input) for tier in tiers] for tiers in slots]
     return _Schedule(slots[:_SLOTS_A_DAY], {tier for tiers in slots for tier in tiers})
 
 

@@ -1,0 +1,203 @@
+"""Anthropic's Messages API.
+
+Thinking is left to the model's default, and its blocks go back exactly as they came. Sampling
+parameters are never sent, because the API version that the SDK speaks refuses them.
+"""
+
+import re
+from base64 import b64encode
+from collections import defaultdict
+from urllib.parse import unquote_to_bytes
+
+from fleet.core.messages import Image, Opaque, Part, Text, ToolCall, ToolResult
+from fleet.core.usage import Usage
+from fleet.core.values import Json, to_json
+from fleet.providers.protocol import ModelRequest, OnDelta, Stop
+from fleet.providers.schemas import fits
+from fleet.providers.transcript import AssistantTurn, Transcript, UserTurn, parameters, wire_name
+from fleet.providers.wire import Body, Reading, Reported, arguments_object, count, other_fields
+
+_CACHE = {"type": "ephemeral"}
+_SAMPLING = ("temperature", "top_p", "top_k")
+_EFFORTS = {"none": "low", "minimal": "low"}  # OpenAI's lowest levels, for an agent that falls back
+_STOPS: dict[str, Stop] = {
+    "end_turn": "answered",
+    "stop_sequence": "answered",
+    "tool_use": "tool_calls",
+    "pause_turn": "paused",
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
+}
+
+
+class AnthropicMessages:
+    path = "v1/messages"
+    needs_tools_defined = True
+    longest_plain_reply: float = 21_333  # the SDK's figure for what may take over ten minutes
+    stale_reasoning = re.compile(r"bound to a different|Invalid `?(signature|data)`? in `?\w*thinking")
+
+    def __init__(self) -> None:
+        self.optional = {
+            "format": re.compile(
+                r"output_config\.format|output.format|structured output|compiled grammar", re.I
+            ),
+            "cache_control": re.compile("cache_control"),
+        }
+
+    def write(self, request: ModelRequest, transcript: Transcript, without: frozenset[str]) -> Body:
+        body: Body = {
+            "model": request.route.model,
+            "max_tokens": request.max_tokens,
+            "messages": [_message(turn) for turn in transcript.turns],
+        }
+        if transcript.system:
+            body["system"] = [{"type": "text", "text": transcript.system}]
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": wire_name(tool.name),
+                    "description": tool.description,
+                    "input_schema": parameters(tool),
+                }
+                for tool in request.tools
+            ]
+        if request.prompt_cache != "off" and "cache_control" not in without:
+            # An agent's jobs share its tools and system prompt. The transcript is worth the dearer
+            # write only if another call is likely to read it.
+            if shared := body.get("system") or body.get("tools"):
+                shared[-1]["cache_control"] = _CACHE
+            if request.prompt_cache == "on" or request.tools or len(transcript.turns) > 1:
+                body["cache_control"] = _CACHE
+        if request.effort:
+            body["output_config"] = {"effort": _EFFORTS.get(request.effort, request.effort)}
+        if "format" not in without and fits(request.output_schema):
+            shape = {"type": "json_schema", "schema": request.output_schema}
+            body.setdefault("output_config", {})["format"] = shape
+        return body
+
+    def write_verbatim(self, body: Body, cap: int, without: frozenset[str]) -> Body:
+        kept = {name: given for name, given in body.items() if name not in _SAMPLING}
+        return {**kept, "max_tokens": cap} if cap else kept
+
+    def streamed(self, body: Body, without: frozenset[str]) -> Body:
+        return {**body, "stream": True}
+
+    def gatherer(self, on_delta: OnDelta) -> "_Gatherer":
+        return _Gatherer(on_delta)
+
+    def read(self, body: Body) -> Reading:
+        reason = body["stop_reason"]
+        if reason is None:
+            raise ValueError("no stop reason")
+        stop, parts = _STOPS.get(reason, "invalid"), [_part(block) for block in body["content"]]
+        if stop == "answered":  # this API says when it wants its calls run
+            parts = [part for part in parts if not isinstance(part, ToolCall)]
+        explanation = (body.get("stop_details") or {}).get("explanation")
+        return Reading(parts, stop, explanation or reason, _usage(body.get("usage")))
+
+
+def _message(turn: UserTurn | AssistantTurn) -> Body:
+    if isinstance(turn, AssistantTurn):
+        return {"role": "assistant", "content": [_block(part) for part in turn.parts]}
+    return {"role": "user", "content": [*map(_block, turn.results), *map(_block, turn.parts)]}
+
+
+def _block(part: Part) -> Body:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text, **(part.native or {})}
+    if isinstance(part, ToolResult):
+        block: Body = {"type": "tool_result", "tool_use_id": part.call_id, "content": part.content}
+        return {**block, "is_error": True} if part.is_error else block
+    if isinstance(part, ToolCall):
+        given = arguments_object(part.arguments) or {}
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": given, **(part.native or {})}
+    if isinstance(part, Image):
+        return {"type": "image", "source": _image_source(part.url)}
+    return part.block
+
+
+def _image_source(url: str) -> Body:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    head, _, data = url.removeprefix("data:").partition(",")
+    if not head.endswith(";base64"):
+        data = b64encode(unquote_to_bytes(data)).decode()
+    return {"type": "base64", "media_type": head.partition(";")[0], "data": data}
+
+
+def _part(block: Body) -> Part:
+    if block["type"] == "text":
+        return Text(block["text"], "external", "model", other_fields(block, "type", "text"))
+    if block["type"] == "tool_use":
+        native = other_fields(block, "type", "id", "name", "input")
+        return ToolCall(block.get("id") or "", block["name"], to_json(block.get("input") or {}), native)
+    return Opaque(block)
+
+
+def _usage(usage: Json) -> Usage | None:
+    """Here `input_tokens` leaves out what was read from the cache or written to it."""
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    total = count(usage, "input_tokens") + read + written
+    if not total or usage.get("output_tokens") is None:
+        return None
+    return Usage(
+        total,
+        count(usage, "output_tokens"),
+        read,
+        written,
+        count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        count(usage, "output_tokens_details", "thinking_tokens"),
+    )
+
+
+class _Gatherer:
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
+        self._message: Body = {}
+        self._blocks: dict[int, Body] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+
+    @property
+    def complete(self) -> bool:
+        return self._message.get("stop_reason") is not None
+
+    def add(self, event: Body) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "message_start":
+                self._message = event["message"]
+            case "message_delta":
+                self._message.update(event["delta"])
+                # Counts are running totals, and a null one has not changed.
+                counts = {name: n for name, n in (event.get("usage") or {}).items() if n is not None}
+                self._message["usage"] = {
+                    **(self._message.get("usage") or {}),
+                    "output_tokens": None,
+                    **counts,
+                }
+            case "error":
+                raise Reported(event)
+
+    def _extend(self, index: int, delta: Body) -> None:
+        for name in ("text", "thinking", "signature", "partial_json"):
+            if piece := delta.get(name):
+                self._pieces[index, name].append(piece)
+                if name in ("text", "thinking"):
+                    self._on_delta("text" if name == "text" else "thinking", piece)
+        if citation := delta.get("citation"):
+            self._blocks[index]["citations"] = [*(self._blocks[index].get("citations") or ()), citation]
+
+    def body(self) -> Body:
+        for (index, name), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if name != "partial_json":
+                block[name] = (block.get(name) or "") + text
+            elif (given := arguments_object(text)) is not None:
+                block["input"] = given
+            elif self._message["stop_reason"] == "tool_use":
+                raise ValueError("broken tool arguments")  # to run the tool without them would be a guess
+        return {**self._message, "content": [self._blocks[index] for index in sorted(self._blocks)]}

@@ -1,0 +1,171 @@
+"""OpenAI's Responses API.
+
+Nothing is stored at OpenAI. Each request replays the earlier output items, with their ids, phases and
+encrypted reasoning, so that any worker can make the next call.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+
+from fleet.core.messages import Image, Opaque, Part, Text, ToolCall
+from fleet.core.usage import Usage
+from fleet.core.values import Json, as_text
+from fleet.providers.protocol import ModelRequest, OnDelta, Stop
+from fleet.providers.schemas import fits
+from fleet.providers.transcript import AssistantTurn, Transcript, UserTurn, parameters, wire_name
+from fleet.providers.wire import Body, Reading, Reported, count, other_fields
+
+_INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "truncated", "content_filter": "refused"}
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+
+
+class OpenAIResponses:
+    path = "responses"
+    needs_tools_defined = False
+    longest_plain_reply = math.inf
+    stale_reasoning = re.compile(r"encrypted.content|not persisted when|without its required", re.I)
+
+    def __init__(self) -> None:
+        self.optional = {
+            "format": re.compile(r"text\.format|response_format|json_schema"),
+            "temperature": re.compile(r"(?=.*temperature).*(unsupported|not support)", re.I),
+            "prompt_cache_options": re.compile("prompt_cache_options"),
+        }
+
+    def write(self, request: ModelRequest, transcript: Transcript, without: frozenset[str]) -> Body:
+        body: Body = {
+            "model": request.route.model,
+            "input": [item for turn in transcript.turns for item in _items(turn)],
+            "max_output_tokens": request.max_tokens,
+            "store": False,
+        }
+        if transcript.system:
+            body["instructions"] = transcript.system
+        if request.tools:
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "name": wire_name(tool.name),
+                    "description": tool.description,
+                    "parameters": parameters(tool),
+                    "strict": False,  # strict mode refuses optional parameters; Fleet validates arguments
+                }
+                for tool in request.tools
+            ]
+        if request.temperature is not None and "temperature" not in without:
+            body["temperature"] = request.temperature
+        if request.effort:
+            body["reasoning"] = {"effort": request.effort}
+        if request.prompt_cache == "off" and "prompt_cache_options" not in without:
+            body["prompt_cache_options"] = {"mode": "explicit"}
+        if "format" not in without and fits(request.output_schema):
+            shape = {"type": "json_schema", "name": "output", "strict": True, "schema": request.output_schema}
+            body["text"] = {"format": shape}
+        return body
+
+    def write_verbatim(self, body: Body, cap: int, without: frozenset[str]) -> Body:
+        body.pop("background", None)
+        body.setdefault("store", False)
+        return {**body, "max_output_tokens": cap} if cap else body
+
+    def streamed(self, body: Body, without: frozenset[str]) -> Body:
+        return {**body, "stream": True}
+
+    def gatherer(self, on_delta: OnDelta) -> "_Gatherer":
+        return _Gatherer(on_delta)
+
+    def read(self, body: Body) -> Reading:
+        status, output, usage = body["status"], body["output"], _usage(body.get("usage"))
+        if status == "failed":
+            raise Reported(body)
+        final = any(item.get("phase") == "final_answer" for item in output)
+        parts = [_part(item, final) for item in output]
+        messages = (item for item in output if item["type"] == "message")
+        refusals = [
+            block["refusal"] for item in messages for block in item["content"] if block.get("refusal")
+        ]
+        if refusals:
+            return Reading(parts, "refused", " ".join(refusals), usage)
+        if status == "completed":
+            return Reading(parts, "answered", status, usage)
+        reason = (body.get("incomplete_details") or {}).get("reason") or status
+        return Reading(parts, _INCOMPLETE.get(reason, "invalid"), reason, usage)
+
+
+def _items(turn: UserTurn | AssistantTurn) -> Iterator[Body]:
+    if isinstance(turn, UserTurn):
+        for result in turn.results:
+            yield {"type": "function_call_output", "call_id": result.call_id, "output": result.content}
+        if turn.parts:
+            yield {"role": "user", "content": [_input(part) for part in turn.parts]}
+        return
+    for part in turn.parts:
+        if isinstance(part, Opaque):
+            yield part.block
+        elif isinstance(part, ToolCall):
+            call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+            yield {"type": "function_call", **call, **(part.native or {})}
+        elif part.native:
+            content = [{"type": "output_text", "text": part.text, "annotations": []}]
+            yield {"type": "message", "role": "assistant", "content": content, **part.native}
+        else:
+            yield {"role": "assistant", "content": part.text}
+
+
+def _input(part: Text | Image) -> Body:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
+
+
+def _part(item: Body, has_final_answer: bool) -> Part:
+    if item["type"] == "function_call":
+        native = other_fields(item, "type", "call_id", "name", "arguments")
+        return ToolCall(item.get("call_id") or "", item["name"], as_text(item.get("arguments") or ""), native)
+    # Commentary that leads up to an answer is replayed, but is no part of that answer.
+    if item["type"] != "message" or (has_final_answer and item.get("phase") == "commentary"):
+        return Opaque(item)
+    text = "".join(block.get("text") or "" for block in item["content"])
+    return Text(text, "external", "model", other_fields(item, "type", "role", "content"))
+
+
+def _usage(usage: Json) -> Usage | None:
+    if not count(usage, "input_tokens") or usage.get("output_tokens") is None:
+        return None
+    return Usage(
+        count(usage, "input_tokens"),
+        count(usage, "output_tokens"),
+        count(usage, "input_tokens_details", "cached_tokens"),
+        count(usage, "input_tokens_details", "cache_write_tokens"),
+        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+    )
+
+
+class _Gatherer:
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
+        self._items: dict[int, Body] = {}
+        self._response: Body = {}
+
+    @property
+    def complete(self) -> bool:
+        return bool(self._response)
+
+    def add(self, event: Body) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            self._on_delta("text", event["delta"])
+        elif kind in _THINKING:
+            self._on_delta("thinking", event["delta"])
+        elif kind == "response.output_item.done":  # the only event with the whole encrypted reasoning
+            self._items[event.get("output_index", len(self._items))] = event["item"]
+        elif kind in _ENDINGS:
+            self._response = event["response"]
+        elif kind == "error" or event.get("error"):
+            raise Reported(event)
+
+    def body(self) -> Body:
+        items = dict(enumerate(self._response.get("output") or ())) | self._items
+        return {**self._response, "output": [items[index] for index in sorted(items)]}
