@@ -1,0 +1,134 @@
+"""What a run can do next. The core picks one; a performer carries it out and reports events."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from fleet.core.events import Event, Submitted
+from fleet.core.plans import Route, SequenceStep
+from fleet.core.state import Call, Ending
+from fleet.core.status import Wait
+from fleet.core.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """An event that follows from the journal and the time alone."""
+
+    event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    """Begin an attempt: run the start-up commands, and build and mask the first messages."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallModel:
+    route: Route
+
+
+@dataclass(frozen=True, slots=True)
+class PlanCall:
+    """Work out the arguments of a sequence's step, or with no step, of the script."""
+
+    step: SequenceStep | None
+
+
+@dataclass(frozen=True, slots=True)
+class CallTools:
+    """More than one call means that they are all reads, and run together."""
+
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AskAboutOutcome:
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Give a call a result that did not come from running it just now."""
+
+    call: Call
+    result: Json
+    is_error: bool = False
+    ran: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Tell the model how the children that it did not wait for have ended."""
+
+    call: Call
+    result: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Put the answer to the rules, the contract and the closing hooks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """Spawn the agent that judges the output."""
+
+    brood: str
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    id: str
+    submitted: Submitted | None  # None for one that exists, and is retried
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """How children are let loose. The store sees to it, so that the parent need not wake for each."""
+
+    concurrency: int | None = None
+    on_failure: Literal["launch_no_more", "cancel_the_rest"] | None = None
+    background: bool = False  # the parent does not stop for them
+
+
+ALL_AT_ONCE = Pace()
+
+
+@dataclass(frozen=True, slots=True)
+class Spawn:
+    event: Event
+    children: tuple[Child, ...]
+    pace: Pace = ALL_AT_ONCE
+
+
+@dataclass(frozen=True, slots=True)
+class Park:
+    """Wait, with no slot, for a signal or until a time."""
+
+    reason: Wait
+    until_ms: int | None = None
+    note: str | None = None
+    cancel_children: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    ending: Ending
+    output: tuple[Json] | None = None  # a pipeline's; any other is worked out from the attempt
+
+
+Action: TypeAlias = (
+    Record
+    | Open
+    | CallModel
+    | PlanCall
+    | CallTools
+    | AskAboutOutcome
+    | Answer
+    | Report
+    | Judge
+    | Review
+    | Spawn
+    | Park
+    | Finish
+)

@@ -1,0 +1,44 @@
+"""How long to wait before trying again, and when to stop trying."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+from fleet.core.events import ModelFailed
+from fleet.core.plans import Retry
+
+MAX_RETRY_AFTER_MS = 15 * 60_000  # providers have been known to ask for weeks
+FAILURES_BEFORE_FALLBACK = 3
+MAX_UNCONFIRMED_FAILURES = 4  # in one step; each may have been billed
+MAX_FREE_FAILURES = 100  # in one step, which is more than an hour of trying
+MAX_TOOL_TIMEOUTS = 3
+MAX_DEFERRALS = 100
+
+
+def delay_ms(run_id: str, tries: int, retry_after_ms: int | None = None) -> int:
+    """Doubles from half a second to a minute. Jitter comes from the run's id, so it needs no randomness."""
+    ceiling: int = min(500 * 2 ** min(tries - 1, 7), 60_000)
+    jittered = ceiling // 2 + crc32(f"{run_id}/{tries}".encode()) % (ceiling // 2)
+    return max(jittered, min(retry_after_ms or 0, MAX_RETRY_AFTER_MS))
+
+
+def attempt_delay_ms(retry: Retry, attempts: int) -> int:
+    exponential: int = min(1000 * 2 ** min(attempts - 1, 5), 30_000)
+    return {"exponential": exponential, "fixed": 2000, "none": 0}[retry.strategy]
+
+
+def wants_fallback(failures: Sequence[ModelFailed]) -> bool:
+    """Only the provider's own passing faults count: not a dead worker, nor a key that a person must mend."""
+    passing = ("throttled", "overloaded", "unreachable", "cut")
+    return sum(failure.kind in passing for failure in failures) >= FAILURES_BEFORE_FALLBACK
+
+
+def is_hopeless(failures: Sequence[ModelFailed]) -> bool:
+    unconfirmed = sum(failure.kind == "cut" and failure.unconfirmed for failure in failures)
+    lost = sum(failure.kind == "lost" for failure in failures)
+    free = sum(failure.kind in ("throttled", "overloaded", "unreachable", "cut") for failure in failures)
+    # A run that kills its workers is caught sooner by their count of deaths, which spares its neighbours.
+    return (
+        unconfirmed >= MAX_UNCONFIRMED_FAILURES
+        or lost >= 2 * MAX_UNCONFIRMED_FAILURES
+        or free >= MAX_FREE_FAILURES
+    )

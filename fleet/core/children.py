@@ -1,0 +1,85 @@
+"""Spawning and joining. A brood is spawned a chunk at a time, and its parent parks until it has ended."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fleet.core.actions import Child, Park, Spawn
+from fleet.core.events import ChildEnded, Respawned, Spawned, Submitted
+from fleet.core.jobs import Job
+from fleet.core.lineage import Briefing, Lineage, child_id
+from fleet.core.plans import Pipeline, Target
+from fleet.core.state import Run
+from fleet.core.values import Json
+
+CHUNK = 200  # children in one commit
+WAIT_FOR_CHILDREN = Park("waiting_children")
+
+
+def child_of(run: Run, target: Target, input: Json, briefing: Briefing | None = None) -> Submitted:
+    """A child has its parent's tenant, caps, privacy, scopes, workspace and trace, and cannot shed them."""
+    job, depth_left = run.job, run.depth_left
+    if depth_left is not None and target.kind == "pipeline":
+        depth_left -= 1
+    lineage = Lineage(
+        spawned_at=run.length,
+        depth_left=depth_left,
+        caps=run.caps,
+        scopes=run.scopes,
+        privacy=run.privacy,
+        session=job.session or run.lineage.session,
+        in_repo=run.lineage.in_repo or (isinstance(run.plan, Pipeline) and run.plan.repo is not None),
+        briefing=briefing or Briefing(),
+    )
+    inherited = Job(
+        job.id,
+        input,
+        tenant=job.tenant,
+        target=target,
+        limits=replace(job.limits, max_cost_nanos=None),  # the cap is in the lineage, shared by the tree
+        pii=job.pii,
+        classification=job.classification,
+        workspace=job.workspace,
+        traceparent=job.traceparent,
+    )
+    return Submitted(inherited, run.submitted.definition, lineage)
+
+
+def refusal(run: Run, count: int, already: int) -> str | None:
+    """Why the run may not spawn `count` more pipelines, having spawned `already`."""
+    if run.depth_left is not None and run.depth_left <= 0:
+        return "Pipelines are nested as deep as max_depth allows, so this run cannot start another."
+    most = run.limits.max_children
+    if most is not None and already + count > most:
+        return f"A run may start {most:,} pipelines (max_children), and this would make {already + count:,}."
+    return None
+
+
+def spawn_more(run: Run, key: str, total: int, child: Callable[[int], Submitted]) -> Spawn | None:
+    """The next chunk of a brood, if it is not yet whole. `child` makes the one at an index."""
+    brood = run.family.broods.get(key)
+    indexes = range(len(brood.children) if brood else 0, total)[:CHUNK]
+    if not indexes:
+        return None
+    numbered = enumerate(indexes, run.family.size + 1)
+    children = tuple(Child(child_id(run.id, number), child(index)) for number, index in numbered)
+    return Spawn(Spawned(key, len(children), total), children)
+
+
+def respawn(run: Run) -> Spawn | None:
+    numbers = tuple(run.family.to_retry[:CHUNK])
+    children = tuple(Child(child_id(run.id, number), None) for number in numbers)
+    return Spawn(Respawned(numbers), children) if numbers else None
+
+
+def joined(run: Run, key: str) -> list[ChildEnded] | None:
+    """How the brood's children ended, once all those spawned have."""
+    brood = run.family.broods.get(key)
+    if brood is None:
+        return []
+    endings = run.family.endings(brood)
+    return endings if len(endings) == len(brood.children) else None
+
+
+def cause(ended: ChildEnded) -> str:
+    result = ended.result
+    return f"Run {result.run_id} {result.status} ({result.stop_reason}). {result.error or ''}".rstrip()

@@ -1,0 +1,83 @@
+"""`decide` says what a run does next, given all that has happened to it and the time."""
+
+from fleet.core import children, review
+from fleet.core.actions import Action, CallModel, Finish, Judge, Open, Park, PlanCall, Record
+from fleet.core.calls import decide_calls, limit_on_time, report_background
+from fleet.core.events import Halted, Judged, ModelFailed, ToolInterrupted
+from fleet.core.pipeline import decide_pipeline
+from fleet.core.plans import Agent, Pipeline, Sequence
+from fleet.core.state import COMPLETED, Attempt, Run
+
+
+def decide(run: Run, now_ms: int) -> Action:
+    if cut_short := unfinished_step(run):
+        return Record(cut_short)
+    if run.ending:
+        if run.family.has_open_children:
+            return Park("waiting_children", cancel_children=True)
+        return Finish(run.ending)
+    if now_ms < run.not_before_ms:
+        return _back_off(run)
+    if run.attempt is None:
+        return Open()
+    if isinstance(run.plan, Pipeline):
+        return decide_pipeline(run, run.plan)
+    if retried := children.respawn(run):
+        return retried
+    if open_round := run.attempt.open_round:
+        return decide_calls(run, open_round, now_ms)
+    if run.attempt.verdict:
+        return review.decide_review(run) or Finish(COMPLETED)
+    if isinstance(run.plan, Agent):
+        return _decide_turn(run, run.plan, run.attempt)
+    return _decide_sequence(run, run.attempt)
+
+
+def unfinished_step(run: Run) -> ModelFailed | ToolInterrupted | None:
+    """Nothing is decided while a step runs, so one that seems to be running was cut short."""
+    if run.model_call:
+        return ModelFailed("lost", "The call was cut short before its reply was recorded.", unconfirmed=True)
+    for call in run.attempt.open_round if run.attempt else ():
+        if call.started_ms is not None:
+            return ToolInterrupted(call.number, "It was cut short before its result was recorded.", True)
+    return None
+
+
+def _back_off(run: Run) -> Park:
+    if run.failures:
+        return Park("waiting_provider", run.not_before_ms, run.failures[-1].error)
+    return Park("waiting_retry", run.not_before_ms)
+
+
+def _decide_turn(run: Run, agent: Agent, attempt: Attempt) -> Action:
+    if report := report_background(run):
+        return report
+    if attempt.answer is not None:
+        return children.WAIT_FOR_CHILDREN if attempt.background else Judge()
+    if halt := _limit_on_model_calls(run):
+        return Record(halt)
+    return CallModel(agent.routes[run.route_index])
+
+
+def _limit_on_model_calls(run: Run) -> Halted | None:
+    steps, tokens = run.limits.max_steps, run.limits.max_total_tokens
+    if steps is not None and run.used.steps >= steps:
+        return Halted("max_steps", f"The run has made the {steps} model calls that max_steps allows.")
+    if tokens is not None and run.used.tokens >= tokens:
+        error = f"The run has used {run.used.tokens:,} tokens, and max_total_tokens is {tokens:,}."
+        return Halted("max_total_tokens", error)
+    return limit_on_time(run)
+
+
+def _decide_sequence(run: Run, attempt: Attempt) -> Action:
+    """A script is a sequence of one call, whose failure another attempt may mend."""
+    steps = run.plan.steps if isinstance(run.plan, Sequence) else (None,)
+    if attempt.rounds and (answer := attempt.rounds[-1][0].answer) and answer.is_error:
+        if step := steps[len(attempt.rounds) - 1]:
+            return Record(Halted("error", f"Step {step.name} failed: {answer.content}"))
+        if run.used.attempts < run.plan.retry.max_attempts:
+            return Record(Judged((answer.content,)))
+        return Record(Halted("error", f"The script failed: {answer.content}"))
+    if len(attempt.rounds) < len(steps):
+        return PlanCall(steps[len(attempt.rounds)])
+    return children.WAIT_FOR_CHILDREN if run.family.has_open_children else Judge()

@@ -1,0 +1,270 @@
+"""Everything that can happen to a run. Its journal is a list of these, and is the only truth about it.
+
+A step has an intent, committed before it starts, and an outcome, committed after. An intent that
+stands last in a journal therefore marks a step that a crash cut short. Class and field names are
+part of the stored format.
+"""
+
+from dataclasses import field
+from typing import Literal, TypeAlias
+
+from fleet.core.jobs import Artifact, Job, Result
+from fleet.core.lineage import Lineage, Revision, ToolNote
+from fleet.core.messages import Message, ToolCall
+from fleet.core.plans import PrivacyMode, Route
+from fleet.core.status import Failure
+from fleet.core.usage import Usage
+from fleet.core.values import Json, value
+
+
+@value
+class Submitted:
+    """Always first. Until a worker claims the run, this is all there is of it."""
+
+    job: Job
+    definition: str  # a content hash
+    lineage: Lineage = Lineage()
+    revision: Revision | None = None
+
+
+@value
+class Opened:
+    """An attempt begins."""
+
+    messages: tuple[Message, ...] | None = None  # as sent; None if they are the job's own, unchanged
+    privacy: PrivacyMode | None = None
+    startup: dict[str, str] = field(default_factory=dict)  # what the start-up commands printed
+
+
+@value
+class ModelCalled:
+    route: Route
+    hold_nanos: int | None  # None for a model with no price
+    hold_tokens: int
+
+
+@value
+class ModelAnswered:
+    message: Message
+    stop: Literal["answered", "tool_calls", "paused", "truncated", "refused", "invalid"]
+    usage: Usage
+    estimated: bool = False  # the provider reported no usage, so the hold was charged
+    detail: str | None = None
+    response_id: str | None = None
+    response_model: str | None = None
+    first_token_ms: int | None = None
+    response: dict[str, Json] | None = None  # the whole body, for a request sent as it was written
+
+
+@value
+class ModelFailed:
+    kind: Literal[
+        "throttled", "overloaded", "unreachable", "cut", "lost", "bad_request", "bad_key", "no_credit"
+    ]
+    error: str
+    unconfirmed: bool = False  # it may have been billed, so the hold was charged
+    retry_after_ms: int | None = None
+
+
+@value
+class Nudged:
+    rule: str
+    text: str
+
+
+@value
+class CallPlanned:
+    """A sequence or a script makes the call that, in a turn, a model would ask for."""
+
+    call: ToolCall
+
+
+@value
+class ToolCalled:
+    call: int  # a run's calls are numbered from 0, whatever ids the model gave them
+
+
+@value
+class ToolAnswered:
+    call: int
+    content: str = ""  # as the model is sent it: masked, cut to size and fenced
+    is_error: bool = False
+    ran: bool = True  # false if it was refused, or answered from a record
+    whole: str | None = None  # the masked result, where `content` only previews it
+    data: Json = None  # the result itself, where no model reads it
+
+
+@value
+class ToolInterrupted:
+    """The call's outcome is unknown."""
+
+    call: int
+    error: str
+    crashed: bool = False  # its worker went away; otherwise it timed out or lost its connection
+    stopped: bool = False  # it is surely not still running
+
+
+@value
+class ToolDeferred:
+    call: int
+    error: str
+    retry_after_ms: int | None = None
+
+
+@value
+class ToolDelegated:
+    """The call is answered by child runs, one for each input."""
+
+    call: int
+    pipeline: str
+    inputs: tuple[Json, ...]
+    wait: bool = True
+    as_list: bool = False
+
+
+@value
+class Asked:
+    """A person must decide about a call. The question's id is the run's id and this event's position."""
+
+    call: int
+    reason: Literal["waiting_approval", "unknown_outcome"]
+    tool: str
+    arguments: Json  # as the tool would get them, less secrets
+    timeout_ms: int | None = None
+    detail: str | None = None
+
+
+@value
+class Decided:
+    question: int  # the position of the `Asked`
+    approved: bool
+    by: str
+    note: str | None = None
+    result: tuple[Json] | None = None  # what happened, given in place of running the call again
+
+
+@value
+class Spawned:
+    """`count` more of a brood's `total` children exist. A large brood takes several of these."""
+
+    brood: str
+    count: int
+    total: int
+
+
+@value
+class Respawned:
+    """These children had failed, and go on from their last good step."""
+
+    children: tuple[int, ...]
+
+
+@value
+class ChildEnded:
+    child: int
+    result: Result
+    tool_results: tuple[ToolNote, ...] = ()
+    reused: bool = False
+
+
+@value
+class Reported:
+    """The results of children that a turn did not wait for are added to its messages."""
+
+    call: int
+    content: str
+
+
+@value
+class CommandsStarted:
+    """Hooks or validators are about to run."""
+
+
+@value
+class Judged:
+    errors: tuple[str, ...] = ()  # breaches of the contract, which another attempt may mend
+    rejection: str | None = None
+    artifacts: tuple[Artifact, ...] = ()
+
+
+@value
+class Reused:
+    """An earlier run did the same work, and its output stands."""
+
+    run_id: str
+    output: Json
+
+
+@value
+class Warned:
+    text: str
+
+
+@value
+class Paused:
+    """A hook asked for a pause."""
+
+    note: str = ""
+
+
+@value
+class Halted:
+    reason: Failure
+    error: str
+
+
+@value
+class Cancelled:
+    now: bool = False
+
+
+@value
+class Retried:
+    """A failed or cancelled run goes on."""
+
+
+@value
+class Finished:
+    result: Result
+    tool_results: tuple[ToolNote, ...] = ()
+    reused: bool = False
+
+
+Event: TypeAlias = (
+    Submitted
+    | Opened
+    | ModelCalled
+    | ModelAnswered
+    | ModelFailed
+    | Nudged
+    | CallPlanned
+    | ToolCalled
+    | ToolAnswered
+    | ToolInterrupted
+    | ToolDeferred
+    | ToolDelegated
+    | Asked
+    | Decided
+    | Spawned
+    | Respawned
+    | ChildEnded
+    | Reported
+    | CommandsStarted
+    | Judged
+    | Reused
+    | Warned
+    | Paused
+    | Halted
+    | Cancelled
+    | Retried
+    | Finished
+)
+
+
+@value
+class Entry:
+    """An event in its place in a journal."""
+
+    event: Event
+    at_ms: int
+    cause: int | None = None  # the position of the event that led to it; None if it came from outside

@@ -1,0 +1,342 @@
+"""`apply` takes a run one event further, and resuming a run is applying its whole journal.
+
+The run is changed in place, which keeps the fold of a long journal linear. Nothing but the
+journal and the frozen definition goes into it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import assert_never
+
+from fleet.core import backoff
+from fleet.core import events as e
+from fleet.core.messages import Message, Text, ToolCall, ToolResult
+from fleet.core.plans import Agent, Definition, Pipeline, Script
+from fleet.core.state import COMPLETED, Attempt, Brood, Call, Ending, Question, Run, Used
+from fleet.core.tools import offered_tools, script_spec
+from fleet.core.usage import Usage
+from fleet.core.values import as_text
+
+_ONE_TOOL_CALL = Usage(tool_calls=1)
+
+
+def fold(run_id: str, definition: Definition, journal: Sequence[e.Entry]) -> Run:
+    run = start(run_id, definition, journal[0])
+    for entry in journal[1:]:
+        apply(run, entry)
+    return run
+
+
+def start(run_id: str, definition: Definition, first: e.Entry) -> Run:
+    submitted = first.event
+    assert isinstance(submitted, e.Submitted) and submitted.job.target
+    job, revision = submitted.job, submitted.revision
+    plan = definition.plan(submitted.job.target)
+    limits = plan.limits.tightened_by(job.limits)
+    run = Run(
+        run_id,
+        submitted,
+        definition,
+        job,
+        submitted.lineage,
+        revision,
+        plan,
+        limits,
+        first.at_ms,
+        first.at_ms,
+    )
+    if revision:
+        run.used.tokens = revision.spent.total_tokens
+    return run
+
+
+def own_messages(run: Run) -> tuple[Message, ...]:
+    """The job as a conversation. An `Opened` without messages stands for this, so it must never change."""
+    return run.job.messages or (Message.user(as_text(run.job.input)),)
+
+
+def place(run: Run, event: e.Event, now_ms: int) -> e.Entry:
+    """The entry that would record the event next. Time never runs backward within a journal."""
+    return e.Entry(event, max(now_ms, run.latest_ms), _cause(run, event))
+
+
+def _cause(run: Run, event: e.Event) -> int | None:
+    if isinstance(event, e.Cancelled | e.Retried | e.ChildEnded):
+        return None
+    if isinstance(event, e.Decided):
+        return event.question
+    if isinstance(event, e.ModelAnswered | e.ModelFailed):
+        return run.model_called_at
+    call = getattr(event, "call", None)
+    return run.calls[call].latest if isinstance(call, int) else run.length - 1
+
+
+def apply(run: Run, entry: e.Entry) -> None:
+    event, at_ms = entry.event, entry.at_ms
+    match event:
+        case e.ModelCalled():
+            run.model_call, run.model_called_at = event, run.length
+            _attempt(run).vetted = True
+        case e.ModelAnswered():
+            _model_answered(run, event, at_ms)
+        case e.ToolCalled():
+            call = _touch(run, event.call)
+            call.cleared, call.started_ms, call.unknown = True, at_ms, None
+        case e.ToolAnswered():
+            _tool_answered(run, _stop(run, event.call, at_ms), event)
+        case e.Opened():
+            _opened(run, event, at_ms)
+        case e.Judged():
+            _judged(run, event, at_ms)
+        case e.Finished():
+            run.result = event.result
+        case e.ModelFailed():
+            _model_failed(run, event, at_ms)
+        case e.Nudged():
+            _nudged(run, event)
+        case e.CallPlanned():
+            _begin_round(run, (event.call,))
+        case e.ToolInterrupted():
+            call = _stop(run, event.call, run.latest_ms if event.crashed else at_ms)
+            call.unknown = event
+            call.timeouts += not event.crashed
+        case e.ToolDeferred():
+            call = _stop(run, event.call, at_ms)
+            call.deferrals += 1
+            asked_for = event.retry_after_ms
+            call.not_before_ms = at_ms + (asked_for or backoff.delay_ms(run.id, call.deferrals))
+        case e.ToolDelegated():
+            _stop(run, event.call, at_ms).delegated = event
+        case e.Asked():
+            deadline = None if event.timeout_ms is None else at_ms + event.timeout_ms
+            _touch(run, event.call).question = Question(run.length, event, deadline)
+        case e.Decided():
+            _decided(run, event)
+        case e.Spawned():
+            brood = run.family.broods.setdefault(event.brood, Brood(event.total))
+            brood.children.extend(range(run.family.size + 1, run.family.size + event.count + 1))
+            run.family.size += event.count
+        case e.Respawned():
+            del run.family.to_retry[: len(event.children)]
+            for child in event.children:
+                del run.family.ended[child]
+        case e.ChildEnded():
+            run.family.ended[event.child] = event
+        case e.Reported():
+            _reported(run, event)
+        case e.CommandsStarted():
+            if run.commands_running:
+                run.warnings.append("A worker stopped while hooks or validators ran, so they were run again.")
+            run.commands_running = True
+        case e.Reused():
+            run.reused, run.ending = (event.output,), COMPLETED
+        case e.Warned():
+            run.warnings.append(event.text)
+        case e.Paused():
+            run.pause_served = True
+        case e.Halted():
+            run.ending, run.commands_running = run.ending or Ending.failed(event.reason, event.error), False
+        case e.Cancelled():
+            if event.now or not run.ending:
+                run.ending = Ending("cancelled", "aborted" if event.now else "stopped")
+        case e.Retried():
+            _retried(run)
+        case e.Submitted():
+            raise ValueError("A journal has one Submitted, and it comes first.")
+        case _:
+            assert_never(event)
+    run.length += 1
+    run.latest_ms = at_ms
+
+
+def _attempt(run: Run) -> Attempt:
+    assert run.attempt
+    return run.attempt
+
+
+def _opened(run: Run, event: e.Opened, at_ms: int) -> None:
+    run.attempt = Attempt(list(own_messages(run) if event.messages is None else event.messages))
+    run.used.attempts += 1
+    run.privacy, run.commands_running = event.privacy, False
+    run.startup.update(event.startup)
+    run.started_ms = run.started_ms or at_ms
+
+
+def _model_answered(run: Run, event: e.ModelAnswered, at_ms: int) -> None:
+    attempt = _attempt(run)
+    assert run.model_call
+    run.answered_by, run.model_call = run.model_call.route, None
+    run.failures, run.pause_served, run.response = [], False, event.response
+    run.usage += event.usage
+    run.used.steps += 1
+    run.used.tokens += event.usage.total_tokens
+    run.used.work_ms += at_ms - run.latest_ms
+    said = f" ({event.detail})" if event.detail else ""
+    if event.stop == "truncated":
+        attempt.answer = event.message.text
+        run.ending = Ending.failed(
+            "truncated", f"The reply was cut short{said}. Raise max_tokens or send less."
+        )
+    elif event.stop == "refused":
+        run.ending = Ending.failed("model_refused", f"The model refused to answer{said}.")
+    elif event.stop == "invalid":
+        _attempt_failed(run, (f"The model gave no usable reply{said}.",), at_ms)
+    else:
+        attempt.transcript.append(event.message)
+        attempt.vetted = False
+        if event.stop == "answered" or run.job.request:
+            attempt.answer = event.message.text
+        elif event.stop == "tool_calls":
+            _begin_round(run, event.message.tool_calls)
+
+
+def _model_failed(run: Run, event: e.ModelFailed, at_ms: int) -> None:
+    assert run.model_call and isinstance(run.plan, Agent)
+    route, run.model_call = run.model_call.route, None
+    run.failures.append(event)
+    if event.kind == "cut":
+        run.used.work_ms += at_ms - run.latest_ms
+    if event.kind == "bad_request":
+        run.ending = Ending.failed("error", event.error)
+    elif backoff.wants_fallback(run.failures) and run.route_index + 1 < len(run.plan.routes):
+        run.route_index += 1
+        run.failures = []
+    elif backoff.is_hopeless(run.failures):
+        error = f"{route} failed {len(run.failures)} times in a row; the last time: {event.error}"
+        run.ending = run.ending or Ending.failed("error", error)
+    elif event.kind not in ("lost", "bad_key", "no_credit"):
+        run.not_before_ms = at_ms + backoff.delay_ms(run.id, len(run.failures), event.retry_after_ms)
+
+
+def _nudged(run: Run, event: e.Nudged) -> None:
+    attempt = _attempt(run)
+    attempt.transcript.append(Message.user(event.text, "system", f"rule:{event.rule}"))
+    attempt.answer, attempt.vetted = None, True
+    for counts in (attempt.nudges, run.nudges):
+        counts[event.rule] = counts.get(event.rule, 0) + 1
+
+
+def _begin_round(run: Run, requests: Sequence[ToolCall]) -> None:
+    tools = (script_spec(run.plan),) if isinstance(run.plan, Script) else offered_tools(run)
+    calls = [
+        Call(number, request, next((spec for spec in tools if spec.name == request.name), None), run.length)
+        for number, request in enumerate(requests, len(run.calls))
+    ]
+    run.calls.extend(calls)
+    _attempt(run).rounds.append(calls)
+
+
+def _touch(run: Run, number: int) -> Call:
+    call = run.calls[number]
+    call.latest = run.length
+    return call
+
+
+def _stop(run: Run, number: int, at_ms: int) -> Call:
+    """Calls that ran side by side count their time once, since each adds only what is new."""
+    call = _touch(run, number)
+    if call.started_ms is not None:
+        run.used.work_ms += at_ms - run.latest_ms
+    call.started_ms = None
+    return call
+
+
+def _tool_answered(run: Run, call: Call, event: e.ToolAnswered) -> None:
+    attempt = _attempt(run)
+    call.answer, call.question = event, None
+    run.used.tool_calls += 1
+    run.tool_errors += event.is_error
+    if event.ran:
+        run.usage += _ONE_TOOL_CALL
+    if call.delegated and not call.delegated.wait:
+        attempt.background.append(call)
+    elif call.brood in run.family.broods and not (event.is_error and not isinstance(run.plan, Agent)):
+        run.family.broods[call.brood].consumed = True
+    if event.whole is not None and not attempt.has_references:
+        # The model gains a tool, and thinking is bound to the tools that it was done with.
+        attempt.has_references = True
+        attempt.transcript = [message.portable() for message in attempt.transcript]
+    if not attempt.open_round:
+        attempt.transcript.extend(_result_message(call) for call in attempt.rounds[-1])
+
+
+def _result_message(call: Call) -> Message:
+    assert call.answer
+    result = ToolResult(call.request.id, call.request.name, call.answer.content, call.answer.is_error)
+    return Message("tool", (result,))
+
+
+def _decided(run: Run, event: e.Decided) -> None:
+    question = run.question
+    if not question or question.position != event.question:
+        return  # it came after the question had timed out, or the run had been cancelled
+    call = _touch(run, question.asked.call)
+    call.question = None
+    if event.approved and event.result is None:
+        call.cleared, call.unknown = True, None
+    elif event.approved or question.asked.reason == "waiting_approval":
+        call.decision = event
+    else:
+        error = f"The outcome of {call.request.name} is unknown, and {event.by} chose not to run it again."
+        run.ending = Ending.failed("error", error)
+
+
+def _reported(run: Run, event: e.Reported) -> None:
+    attempt, call = _attempt(run), _touch(run, event.call)
+    attempt.background.remove(call)
+    run.family.broods[call.brood].consumed = True
+    attempt.transcript.append(Message("user", (Text(event.content, "external", call.request.name),)))
+    attempt.answer = None
+
+
+def _judged(run: Run, event: e.Judged, at_ms: int) -> None:
+    run.commands_running = False
+    if event.errors:
+        _attempt_failed(run, event.errors, at_ms)
+        return
+    attempt = _attempt(run)
+    attempt.verdict, attempt.judged_at = event, run.length
+    if event.rejection is not None:
+        run.ending = Ending.failed("output_rejected", event.rejection)
+
+
+def _attempt_failed(run: Run, errors: tuple[str, ...], at_ms: int) -> None:
+    run.errors = errors
+    if run.used.attempts < run.plan.retry.max_attempts:
+        run.attempt = None
+        run.not_before_ms = at_ms + backoff.attempt_delay_ms(run.plan.retry, run.used.attempts)
+    else:
+        tries = f" in {run.used.attempts} attempts" if run.used.attempts > 1 else ""
+        run.ending = Ending.failed("invalid_output", f"No valid output{tries}: {' '.join(errors)}")
+
+
+def _retried(run: Run) -> None:
+    """Keep every good step, and undo only what ended the run."""
+    stop_reason = run.result.stop_reason if run.result else None
+    run.ending = run.result = None
+    run.failures, run.route_index, run.not_before_ms = [], 0, 0
+    run.used = Used(attempts=1 if run.attempt else 0)
+
+    broods = list(run.family.broods.values())
+    for brood in broods[-1:] if isinstance(run.plan, Pipeline) else broods:
+        if not brood.consumed:
+            run.family.to_retry += [ended.child for ended in run.family.endings(brood) if not ended.result.ok]
+    if isinstance(run.plan, Pipeline) or not run.attempt:
+        return
+
+    attempt = run.attempt
+    if stop_reason in ("invalid_output", "output_rejected", "no_progress") and not run.family.to_retry:
+        run.attempt, run.used = None, Used()
+    elif stop_reason == "truncated":
+        attempt.answer = None
+    elif not isinstance(run.plan, Agent) and attempt.rounds and (last := attempt.rounds[-1][0]).answer:
+        if last.answer.is_error and last.delegated:
+            last.answer = None  # its children are retried, and answer it again
+        elif last.answer.is_error:
+            attempt.rounds.pop()
+    for call in attempt.open_round:
+        call.question = None
+        if call.unknown and call.spec and call.spec.on_unknown == "fail":
+            call.spec = replace(call.spec, on_unknown="ask")
+    if run.job.session:  # later turns may have joined the history, which thinking is bound to
+        attempt.transcript = [message.portable() for message in attempt.transcript]

@@ -1,0 +1,68 @@
+"""A review is a child turn that judges its parent's output. It never leads to another attempt."""
+
+import re
+
+from fleet.core import children
+from fleet.core.actions import Action, Finish, Record, Review, Spawn
+from fleet.core.contracts import extract_json
+from fleet.core.events import ChildEnded, Warned
+from fleet.core.lineage import Briefing
+from fleet.core.plans import Target
+from fleet.core.state import Ending, Run
+from fleet.core.values import Json, as_text
+
+_INSTRUCTION = (
+    "Review another agent's work: the task it was given and its output follow. "
+    'Reply with JSON: {"approved": true or false, "feedback": "the reason"}.'
+)
+_APPROVAL = re.compile(r"\W*(approved?|pass(ed)?|accept(ed)?|ok|lgtm|true)\b", re.IGNORECASE)
+
+
+def decide_review(run: Run) -> Action | None:
+    """None if there is no review, or nothing in it stands in the way of finishing."""
+    review = run.plan.review
+    if review is None:
+        return None
+    assert run.attempt
+    key = f"review at {run.attempt.judged_at}"
+    if key not in run.family.broods:
+        return Review(key)
+    endings = children.joined(run, key)
+    if endings is None:
+        return children.WAIT_FOR_CHILDREN
+    objection = _objection(run, review.agent, endings[0])
+    if objection is None or objection in run.warnings:
+        return None
+    if review.on_fail == "warn":
+        return Record(Warned(objection))
+    return Finish(Ending.failed("output_rejected", objection))
+
+
+def spawn_reviewer(run: Run, key: str, output: Json) -> Spawn:
+    assert run.plan.review
+    target = Target("agent", run.plan.review.agent)
+    task = run.job.input if run.job.input is not None else [message.text for message in run.job.messages]
+    child = children.child_of(run, target, {"task": task, "output": output}, Briefing(_INSTRUCTION))
+    spawn = children.spawn_more(run, key, 1, lambda _: child)
+    assert spawn
+    return spawn
+
+
+def _objection(run: Run, reviewer: str, ended: ChildEnded) -> str | None:
+    """Only a clear approval passes: a reviewer that fails or rambles has not approved."""
+    result = ended.result
+    if result.stop_reason == "output_rejected":
+        return f"Reviewer {reviewer} did not approve: {result.error}"
+    if not result.ok:
+        return f"Reviewer {reviewer} gave no verdict. {children.cause(ended)}"
+    contract = run.definition.agents[reviewer].contract
+    if contract and contract.rejection:
+        return None
+    verdict = extract_json(result.output) if isinstance(result.output, str) else result.output
+    said = reason = result.output
+    if isinstance(verdict, dict):
+        said = next((verdict[key] for key in ("approved", "verdict", "status", "pass") if key in verdict), "")
+        reason = verdict.get("feedback") or verdict.get("reason") or verdict
+    return (
+        None if _APPROVAL.match(as_text(said)) else f"Reviewer {reviewer} did not approve: {as_text(reason)}"
+    )

@@ -1,0 +1,214 @@
+"""A run, as its journal leaves it. Only `fold.apply` changes one."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet.core.events import (
+    Asked,
+    ChildEnded,
+    Decided,
+    Judged,
+    ModelCalled,
+    ModelFailed,
+    Submitted,
+    ToolAnswered,
+    ToolDelegated,
+    ToolInterrupted,
+)
+from fleet.core.jobs import Job, Result
+from fleet.core.limits import Limits, Scope
+from fleet.core.lineage import Cap, Lineage, Revision
+from fleet.core.messages import Message, ToolCall
+from fleet.core.plans import Definition, Plan, PrivacyMode, Route, ToolSpec
+from fleet.core.status import Failure
+from fleet.core.usage import Usage
+from fleet.core.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: Literal["succeeded", "failed", "cancelled"]
+    stop_reason: str
+    error: str | None = None
+
+    @classmethod
+    def failed(cls, reason: Failure, error: str) -> "Ending":
+        return cls("failed", reason, error)
+
+
+COMPLETED = Ending("succeeded", "completed")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    position: int
+    asked: Asked
+    deadline_ms: int | None
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call, from the asking to the answer."""
+
+    number: int
+    request: ToolCall
+    spec: ToolSpec | None  # None if the plan has no such tool
+    latest: int  # the position of the last event about it
+    cleared: bool = False  # it has passed the hooks and any approval
+    started_ms: int | None = None  # set while it runs
+    question: Question | None = None
+    decision: Decided | None = None  # one that answers the call in place of running it
+    unknown: ToolInterrupted | None = None
+    timeouts: int = 0
+    deferrals: int = 0
+    not_before_ms: int = 0
+    delegated: ToolDelegated | None = None
+    answer: ToolAnswered | None = None
+
+    @property
+    def brood(self) -> str:
+        return f"call {self.number}"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.answer is not None and not self.answer.is_error
+
+
+@dataclass(slots=True)
+class Brood:
+    """Children that were asked for together."""
+
+    total: int
+    children: list[int] = field(default_factory=list)
+    consumed: bool = False  # its results have gone into the parent's messages
+
+
+@dataclass(slots=True)
+class Family:
+    broods: dict[str, Brood] = field(default_factory=dict)
+    ended: dict[int, ChildEnded] = field(default_factory=dict)
+    size: int = 0
+    to_retry: list[int] = field(default_factory=list)
+
+    @property
+    def has_open_children(self) -> bool:
+        return len(self.ended) < self.size
+
+    def endings(self, brood: Brood) -> list[ChildEnded]:
+        """Those of the brood that have ended, in the order of their spawning."""
+        return [self.ended[child] for child in brood.children if child in self.ended]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """What is thrown away when an output breaks its contract and the run starts afresh."""
+
+    transcript: list[Message]
+    rounds: list[list[Call]] = field(default_factory=list)  # the calls of each reply
+    background: list[Call] = field(default_factory=list)  # delegated, not waited for, not yet reported
+    answer: str | None = None  # the model's last word, still masked
+    nudges: dict[str, int] = field(default_factory=dict)
+    vetted: bool = True  # the rules have seen the latest round
+    has_references: bool = False  # some result is too large to be shown whole
+    verdict: Judged | None = None
+    judged_at: int = 0  # its position
+
+    @property
+    def open_round(self) -> list[Call]:
+        """The latest reply's calls, if any of them is unanswered."""
+        latest = self.rounds[-1] if self.rounds else []
+        return latest if any(call.answer is None for call in latest) else []
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for calls in self.rounds for call in calls]
+
+
+@dataclass(slots=True)
+class Used:
+    """What counts against the limits. A retry grants them anew."""
+
+    steps: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    work_ms: int = 0
+    attempts: int = 0
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    submitted: Submitted
+    definition: Definition
+    job: Job
+    lineage: Lineage
+    revision: Revision | None
+    plan: Plan
+    limits: Limits
+    submitted_ms: int
+    latest_ms: int
+    length: int = 1  # of the journal
+
+    attempt: Attempt | None = None
+    started_ms: int | None = None
+    privacy: PrivacyMode | None = None
+    startup: dict[str, str] = field(default_factory=dict)
+    errors: tuple[str, ...] = ()  # the last attempt's, for the next to mend
+    not_before_ms: int = 0
+
+    route_index: int = 0
+    model_call: ModelCalled | None = None  # set while one is out
+    model_called_at: int = 0  # its position
+    failures: list[ModelFailed] = field(default_factory=list)  # on this route, since the last reply
+    answered_by: Route | None = None
+    response: dict[str, Json] | None = None
+    pause_served: bool = False  # a hook has had its pause before the next model call
+    commands_running: bool = False
+
+    calls: list[Call] = field(default_factory=list)
+    family: Family = field(default_factory=Family)
+
+    used: Used = field(default_factory=Used)
+    usage: Usage = Usage()  # its own, without its children's
+    nudges: dict[str, int] = field(default_factory=dict)
+    tool_errors: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    reused: tuple[Json] | None = None
+    ending: Ending | None = None  # it only remains to wait for the children and finish
+    result: Result | None = None
+
+    @property
+    def tree_usage(self) -> Usage:
+        return sum((ended.result.usage for ended in self.family.ended.values()), self.usage)
+
+    @property
+    def caps(self) -> tuple[Cap, ...]:
+        """Every `max_cost` that binds this run: its ancestors', then its own."""
+        nanos = self.limits.max_cost_nanos
+        if nanos is None:
+            return self.lineage.caps
+        spent = (self.revision.spent.cost_nanos or 0) if self.revision else 0
+        return (*self.lineage.caps, Cap(self.id, max(0, nanos - spent)))
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        return (*self.lineage.scopes, self.plan.scope) if self.plan.scope else self.lineage.scopes
+
+    @property
+    def depth_left(self) -> int | None:
+        """How many more levels of pipelines may be spawned below this run."""
+        return min(
+            (n for n in (self.lineage.depth_left, self.limits.max_depth) if n is not None), default=None
+        )
+
+    @property
+    def seconds_left(self) -> float | None:
+        limit = self.limits.max_duration_seconds
+        return None if limit is None else limit - self.used.work_ms / 1000
+
+    @property
+    def question(self) -> Question | None:
+        """What a person is being asked. Calls that need one run in order, so there is one at most."""
+        calls = self.attempt.open_round if self.attempt and not self.ending else []
+        return next((call.question for call in calls if call.question), None)
