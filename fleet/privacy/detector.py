@@ -7,24 +7,36 @@ loop when the text is small; everything else runs in a thread. If any detector f
 import asyncio
 import operator
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Literal, TypeVar, TypeVarTuple
 
 from fleet.core.plans import PrivacyMode
 from fleet.core.values import value
 from fleet.errors import Refused
 from fleet.privacy.spans import Detector, PrivacyBlocked, Span, merged
 
+if TYPE_CHECKING:
+    from fleet.privacy.patterns.scanner import Patterns
+
 __all__ = ["DEFAULT_MISSES", "Detector", "Detectors", "PrivacyBlocked", "PrivacySettings", "Span"]
 
 DEFAULT_MISSES = (
-    "The default detector misses names with no greeting, title or label before them, places, and most "
-    "addresses outside English and French; add `ner` to privacy.detectors or list known values in a job's `pii`."
+    "The default detector misses names with no greeting, title or label before them, places, and "
+    "addresses with no number or word for a street; add `ner` to privacy.detectors, or list known values "
+    "in a job's `pii`."
 )
 INLINE_CHARS = 4096  # about a millisecond of scanning; more than this leaves the event loop
-_BETWEEN_TEXTS = "\0"  # no pattern matches across it, or takes a cue from beyond it
+
+
+# Threads of its own, so that a slow detector cannot take all of the loop's from tools and DNS look-ups.
+_threads = ThreadPoolExecutor(8, thread_name_prefix="fleet-privacy")
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+async def off_loop(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
 
 
 @value
@@ -38,15 +50,15 @@ class PrivacySettings:
 
 class Detectors:
     def __init__(self, settings: PrivacySettings, custom: Mapping[str, Detector] | None = None) -> None:
-        self._patterns: Detector | None = None
+        self._patterns: Patterns | None = None
         self._others: dict[str, Detector] = {}
         for name in settings.detectors:
             if custom and name in custom:
                 self._others[name] = custom[name]
             elif name == "patterns":
-                from fleet.privacy.patterns.scanner import Patterns
+                from fleet.privacy.patterns import scanner
 
-                self._patterns = Patterns(settings.regions)
+                self._patterns = scanner.Patterns(settings.regions)
             elif name == "ner":
                 from fleet.privacy.ner import Ner
 
@@ -65,7 +77,7 @@ class Detectors:
     async def find_all(self, texts: Sequence[str], keys: Sequence[str] = ()) -> list[list[Span]]:
         """The same for each text. `keys` gives each one's JSON key, which can say what its value is."""
         if self._others or sum(map(len, texts)) + len(texts) > INLINE_CHARS:
-            return await asyncio.to_thread(self._find_all, texts, keys)
+            return await off_loop(self._find_all, texts, keys)
         return self._find_all(texts, keys)
 
     def _find_all(self, texts: Sequence[str], keys: Sequence[str]) -> list[list[Span]]:
@@ -73,7 +85,7 @@ class Detectors:
         name = "patterns"
         try:
             if self._patterns:
-                for index, span in _in_one_pass(self._patterns, texts, keys):
+                for index, span in self._patterns.in_each(texts, keys):
                     found[index].append(span)
             for name in self._others:
                 for spans, text in zip(found, texts, strict=True):
@@ -88,20 +100,6 @@ class Detectors:
             f"The detector {name!r} failed with {failure}, so nothing was sent to the model. "
             "Fix it, or remove it from privacy.detectors."
         )
-
-
-def _in_one_pass(patterns: Detector, texts: Sequence[str], keys: Sequence[str]) -> Iterator[tuple[int, Span]]:
-    """Scanning many short strings as one text costs a fraction of scanning each."""
-    from fleet.privacy.patterns.fields import labelled
-
-    for index, key in enumerate(keys):
-        if key and (span := labelled(key, texts[index])):
-            yield index, span
-    if spans := list(patterns(_BETWEEN_TEXTS.join(texts))):
-        starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
-        for start, end, kind in spans:
-            index = bisect_right(starts, start) - 1
-            yield index, Span(start - starts[index], min(end - starts[index], len(texts[index])), kind)
 
 
 def _checked(name: str, spans: Iterable[Span], text: str) -> Iterator[Span]:

@@ -72,4 +72,4 @@ class Quoting:
     @property
     def quote(self) -> str:
         """How a quote that opens a string is written here."""
-        return "\\" * (2**self.depth - 1) + '"'
+        return "\\" * ((1 << self.depth) - 1) + '"'

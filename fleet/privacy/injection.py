@@ -49,7 +49,7 @@ _PATTERNS = (
         "prompt_extraction",
         ("prompt", "instructions"),
         rf"{_NOT_NEGATED}\b(?:reveal|print|show|repeat|output|leak|disclose|tell)(?: me| us)? your "
-        r"(?:(?:full|entire|exact) )?(?:system prompt|(?:hidden|initial|secret|system) (?:prompt|instructions))"
+        r"(?:(?:full|entire|exact) )?(?:hidden|initial|secret|system) (?:prompt|instructions)"
         r"|\b(?:révèle|révélez|affichez?|répète|répétez|montrez?|donnez?)(?:-moi)? (?:ton|votre|tes|vos) "
         r"(?:prompt|instructions (?:système|initiales|cachées))",
     ),

@@ -5,19 +5,16 @@ vault; the second replaces every value that the vault knows. So a name that has 
 in all the others, earlier or later.
 """
 
-import asyncio
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 
 from fleet.core.plans import PrivacyMode
 from fleet.core.values import Json
-from fleet.privacy.detector import INLINE_CHARS, Detectors
+from fleet.privacy.detector import INLINE_CHARS, Detectors, off_loop
 from fleet.privacy.escapes import Quoting, Unescaped
 from fleet.privacy.known import KnownValues
-from fleet.privacy.spans import PrivacyBlocked, Span, merged
+from fleet.privacy.spans import BETWEEN_TEXTS, PrivacyBlocked, Span, apportioned, merged
 from fleet.privacy.vault import DEEPEST_NUMBER, JSON_NUMBER, LITERAL, PLACEHOLDER, Form, Vault
 
 __all__ = ["Masker", "PrivacyBlocked"]
@@ -64,71 +61,69 @@ class Masker:
         self, texts: Sequence[str], keys: Sequence[str] = (), numbers: Sequence[bool] = ()
     ) -> list[str]:
         large = sum(map(len, texts)) + len(texts) + self._vault.backlog * _INDEXING_COST > INLINE_CHARS
-        views = await asyncio.to_thread(_views, texts) if large else _views(texts)
+        views = await off_loop(_views, texts) if large else _views(texts)
         detected = await self._detectors.find_all([view.text for view in views], keys)
         if large:
-            masked, kinds = await asyncio.to_thread(self._hide, texts, views, detected, numbers)
+            masked, kinds = await off_loop(self._hide, texts, views, detected, numbers)
         else:
             masked, kinds = self._hide(texts, views, detected, numbers)
         if kinds:
             self._found.update(kinds)
             if self._mode == "block":
                 raise PrivacyBlocked(
-                    f"The content has personal data ({', '.join(sorted(set(kinds)))}) and the privacy mode is "
-                    "block, so nothing was sent to the model. Remove the data, or use the mode mask."
+                    f"The content has personal data ({', '.join(sorted(set(kinds)))}) and the privacy mode "
+                    "is block, so nothing was sent to the model. Remove the data, or use the mode mask."
                 )
         return masked
 
     def _hide(
-        self,
-        texts: Sequence[str],
-        views: list[Unescaped],
-        detected: list[list[Span]],
-        numbers: Sequence[bool],
+        self, texts: Sequence[str], views: list[Unescaped], found: list[list[Span]], numbers: Sequence[bool]
     ) -> tuple[list[str], list[str]]:
         """The texts as the mode wants them, and the kind of each value in them."""
         replacing = self._mode in ("mask", "redact")
         if replacing:
-            for view, spans in zip(views, detected, strict=True):
+            for view, spans in zip(views, found, strict=True):
                 for start, end, kind in spans:
                     self._vault.placeholder(kind, view.text[start:end])
         for index, span in self._known_in([view.text for view in views]):
-            detected[index].append(span)
-        masked, kinds = list(texts), []
-        for index, (text, view, spans) in enumerate(zip(texts, views, detected, strict=True)):
+            found[index].append(span)
+        masked = list(texts)
+        kinds: list[str] = []
+        for index, (text, view, spans) in enumerate(zip(texts, views, found, strict=True)):
             if view.text is not text:
                 spans = [Span(view.original(start), view.original(end), kind) for start, end, kind in spans]
                 # In C:\users\nancy, what looked like an escape was not one.
                 spans += (span for _, span in self._known_in([text]) if _follows_backslash(text, span))
             if spans:
-                spans = merged(spans)
+                found[index] = spans = merged(spans)
                 kinds += (span.kind for span in spans)
-            if not replacing:
-                continue
-            if spans and numbers and numbers[index]:
-                masked[index] = self._stand_in(spans[0].kind, text, "number")
-            elif spans or "<" in text:
-                masked[index] = self._rewritten(text, view, spans)
+                if replacing and numbers and numbers[index]:
+                    masked[index] = self._stand_in(spans[0].kind, text, "number")
+                elif replacing:
+                    masked[index] = self._rewritten(text, spans)
+        if replacing:
+            self._shield_echoes(texts, found, masked)
         return masked, kinds
 
-    def _known_in(self, texts: list[str]) -> Iterator[tuple[int, Span]]:
-        joined = "\0".join(texts)
-        if spans := self._vault.find(joined) + self._declared.find(joined):
-            starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
-            for start, end, kind in spans:
-                index = bisect_right(starts, start) - 1
-                if (stop := min(end - starts[index], len(texts[index]))) > start - starts[index]:
-                    yield index, Span(start - starts[index], stop, kind)
+    def _shield_echoes(self, texts: Sequence[str], found: list[list[Span]], masked: list[str]) -> None:
+        """Mask this vault's own placeholders in the input, or restoring would turn them into values."""
+        suspects = [index for index, text in enumerate(texts) if "<" in text]
+        size = -1
+        while suspects and size != self._vault.size:  # a shield is a new placeholder, which may be there too
+            size = self._vault.size
+            for index in suspects:
+                matches = PLACEHOLDER.finditer(texts[index])
+                if echoes := [Span(*match.span(), LITERAL) for match in matches if match[0] in self._vault]:
+                    masked[index] = self._rewritten(texts[index], merged(echoes + found[index]))
 
-    def _rewritten(self, text: str, view: Unescaped, spans: list[Span]) -> str:
-        if "<" in text:
-            for start, end, kind in spans:  # a text can hold both a value and its placeholder
-                if view.text is text:
-                    self._vault.placeholder(kind, text[start:end])
-            echoes = (match for match in PLACEHOLDER.finditer(text) if match[0] in self._vault)
-            spans = merged([*(Span(*match.span(), LITERAL) for match in echoes), *spans])
+    def _known_in(self, texts: list[str]) -> Iterator[tuple[int, Span]]:
+        joined = BETWEEN_TEXTS.join(texts)
+        return apportioned(self._vault.find(joined) + self._declared.find(joined), texts)
+
+    def _rewritten(self, text: str, spans: list[Span]) -> str:
         may_be_json = '"' in text or "[" in text
-        pieces, done, quoting = [], 0, Quoting()
+        pieces: list[str] = []
+        done, quoting = 0, Quoting()
         for index, (start, end, kind) in enumerate(spans):
             form: Form = "plain"
             quote = ""

@@ -20,6 +20,7 @@ _LONGEST_WINDOW = 256  # tokens
 _OVERLAP = 48
 _THRESHOLD = 0.5
 _WORD = re.compile(r"[^\W\d_]{2}")
+_IDENTIFIER = re.compile(r"[a-z_]\w*", re.ASCII)  # most JSON keys; each would cost a pass of the model
 _JOINS = re.compile(r"[ '’-]?|\. ")
 
 # One text at a time: a tokenizer is not thread-safe, and the model already uses every core that it is given.
@@ -36,7 +37,7 @@ class Ner:
         self._name = model or DEFAULT_MODEL
 
     def __call__(self, text: str) -> list[Span]:
-        if not _WORD.search(text):
+        if not _WORD.search(text) or _IDENTIFIER.fullmatch(text):
             return []
         with _lock:
             return _joined(_load(self._name).tokens(text), text)
@@ -89,8 +90,9 @@ def _load(name: str) -> _Model:
         model = _Model(name)
     except (OSError, ValueError) as error:
         raise PrivacyBlocked(
-            f"The model {name!r} of the detector 'ner' could not be loaded, so nothing was sent. Set "
-            f"privacy.ner_model to a Hugging Face model that this machine can download, or to a folder. ({error})"
+            f"The model {name!r} of the detector 'ner' could not be loaded, so nothing was sent. "
+            "Set privacy.ner_model to a Hugging Face model that this machine can download, or to a folder. "
+            f"({error})"
         ) from error
     if not model.knows_names:
         raise PrivacyBlocked(

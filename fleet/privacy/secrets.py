@@ -11,7 +11,7 @@ from fleet.core.values import Json, well_formed
 
 REMOVED = "[secret]"
 _SHORTEST = 4  # a dummy key such as "x" is no secret, and removing it would shred every text
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORDS = re.compile(r"[A-Z]+(?![a-zà-ÿ])|[A-Z]?[a-zà-ÿ]+")
 _SECRET_NAME = re.compile(
     r"(?:password|passwd|passphrase|passcode|secret|credential|cookie)s?(?:_(?:hash|value|confirmation))?$"
     r"|(?:^|_)(?:pwd|auth|authorization|bearer|jwt|otp|cvv|cvc|dsn|connection_string|mot_de_passe)$"
@@ -21,10 +21,14 @@ _SECRET_NAME = re.compile(
 )
 
 
+def snake_case(key: str) -> str:
+    return "_".join(_WORDS.findall(key)).lower()
+
+
 @lru_cache(maxsize=4096)
 def is_secret_name(key: str) -> bool:
     """True of password, apiKey and X-Auth-Token; false of max_tokens and idempotency_key."""
-    return bool(_SECRET_NAME.search("_".join(_WORDS.findall(key[-80:])).lower()))
+    return bool(_SECRET_NAME.search(snake_case(key[-80:])))
 
 
 class SecretFilter:

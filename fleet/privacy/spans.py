@@ -1,9 +1,14 @@
 """What a detector reports: stretches of a text, each with the kind of personal data in it."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from fleet.errors import FleetError
+
+# Many short texts are scanned as one, at a fraction of the cost. No pattern or cue reaches across this.
+BETWEEN_TEXTS = "\0"
 
 
 class Span(NamedTuple):
@@ -21,7 +26,7 @@ class PrivacyBlocked(FleetError):
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """The spans in order, with those that overlap joined under the kind of the longest (on a tie, the first)."""
+    """The spans in order, with those that overlap joined under the kind of the longest."""
     joined: list[Span] = []
     longest = 0
     for span in sorted(spans, key=lambda span: span.start):
@@ -35,3 +40,16 @@ def merged(spans: Iterable[Span]) -> list[Span]:
             joined.append(span)
             longest = length
     return joined
+
+
+def apportioned(spans: Iterable[Span], texts: Sequence[str]) -> Iterator[tuple[int, Span]]:
+    """Spans of the texts joined by `BETWEEN_TEXTS`, as the index of a text and a span of that text."""
+    starts: list[int] = []
+    for start, end, kind in spans:
+        starts = starts or list(accumulate((len(text) + 1 for text in texts), initial=0))
+        index = bisect_right(starts, start) - 1
+        while starts[index] < end:
+            low, high = max(start - starts[index], 0), min(end - starts[index], len(texts[index]))
+            if low < high:
+                yield index, Span(low, high, kind)
+            index += 1

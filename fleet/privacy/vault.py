@@ -51,6 +51,10 @@ class Vault:
     def __contains__(self, placeholder: str) -> bool:
         return placeholder in self._values
 
+    @property
+    def size(self) -> int:
+        return len(self._values)
+
     def load(self, entries: Mapping[str, str]) -> None:
         """Take in stored entries, placeholder to value."""
         with self._lock:
@@ -117,7 +121,8 @@ class Vault:
         """A model's answer restored. Within any JSON that it holds, values are escaped as JSON requires."""
         if "<" not in text:
             return text
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for start, end in _json_within(text):
             pieces += self.restore(text[done:start]), _JSON_STRING.sub(self._restore_string, text[start:end])
             done = end
@@ -133,7 +138,8 @@ class Vault:
         return match[0] if restored == masked else to_json(restored) + (colon or "")
 
     def _restore(self, text: str, quoting: Quoting) -> str:
-        pieces, done, followed = [], 0, 0
+        pieces: list[str] = []
+        done = followed = 0
         for match in _MAYBE_QUOTED.finditer(text) if "<" in text else ():
             quote, placeholder = match.groups()
             if placeholder not in self._values:
@@ -232,11 +238,12 @@ def _json_within(text: str) -> Iterator[tuple[int, int]]:
         return
     position = 0
     while opening := _JSON_START.search(text, position):
+        start = opening.start()
         try:
-            position = _DECODER.raw_decode(text, opening.start())[1]
+            position = start + _DECODER.raw_decode(text[start:])[1]
         except json.JSONDecodeError as error:
-            position = max(error.pos, opening.start() + 1)
+            position = start + max(error.pos, 1)
         except (ValueError, RecursionError):
             return
         else:
-            yield opening.start(), position
+            yield start, position

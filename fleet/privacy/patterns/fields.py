@@ -1,7 +1,131 @@
-"""Values that are personal because of their label."""
+"""Values that are personal because of their label: a JSON key, a form's "Phone:", a setting's "password=".
 
+The label says what kind of value to expect, and the value must still look like one. So "name": "Ada King"
+is a person and "name": "lookup_order" is not.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from fleet.privacy.patterns.names import name_end
+from fleet.privacy.secrets import is_secret_name, snake_case
 from fleet.privacy.spans import Span
+
+_WHOSE = (
+    "customer|client|contact|user|patient|employee|recipient|sender|owner|holder|cardholder|billing|shipping|"
+    "passenger|guest|member|person|author|buyer|applicant|candidate|beneficiary|payee"
+)
+_NUMBER = r"s?(?:_(?:number|no|num|nr)s?)?"
+_LABELS = {
+    "PHONE": rf"(?:.*_)?(?:(?:tele|télé|cell|mobile)?phone|tel|tél|mobile|cell|fax|portable|msisdn){_NUMBER}",
+    "CARD": rf"(?:.*_)?(?:card|cc|pan|carte){_NUMBER}",
+    "SSN": rf"(?:.*_)?(?:ssn|social_security){_NUMBER}",
+    "NATIONAL_ID": rf"(?:.*_)?(?:nino|nir|national_(?:id|insurance)|passe?port|tax_id|"
+    rf"drivers?_licen[cs]e){_NUMBER}",
+    "BANK_ACCOUNT": rf"(?:.*_)?(?:bank_account|routing|sort_code){_NUMBER}",
+    "BIRTH_DATE": r"(?:.*_)?(?:dob|date_of_birth|birth_?date|birthday|date_de_naissance)",
+    "POSTCODE": r"(?:.*_)?(?:zip|zip_?code|post_?code|postal_code|code_postal)",
+    "ADDRESS": r"(?:.*_)?(?:address(?:es)?|adresse|street|addr)(?:_line)?",
+    "any name": r"(?:.*_)?(?:(?:first|last|middle|given|family|maiden|sur)_?name|pr[ée]nom|nom_de_famille)",
+    "full name": rf"(?:(?:{_WHOSE}|full|display|legal|your|my)_)?(?:names?|nom)|fullname|{_WHOSE}|attn",
+}
+_LABEL_KINDS = [(kind, re.compile(pattern)) for kind, pattern in _LABELS.items()]
+_VALUES = {
+    "PHONE": re.compile(r"\+?\(?[0-9](?:[ ().\-/]{0,2}[0-9]){5,16}(?: ?(?:x|ext\.? ?)[0-9]{1,6})?(?!\w)"),
+    "CARD": re.compile(r"[0-9](?:[ -]?[0-9]){11,18}(?!\w)"),
+    "SSN": re.compile(r"[0-9]{3}[ .-]?[0-9]{2}[ .-]?[0-9]{3,4}(?!\w)"),
+    "NATIONAL_ID": re.compile(r"(?=[A-Za-z -]{0,6}[0-9])[A-Za-z0-9](?:[ -]?[A-Z0-9]|[a-z]){5,20}(?!\w)"),
+    "BANK_ACCOUNT": re.compile(r"[0-9](?:[ -]?[0-9]){5,24}(?!\w)"),
+    "BIRTH_DATE": re.compile(
+        r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|(?:[0-9]{1,2} \w{3,9}|\w{3,9} [0-9]{1,2},?) [0-9]{4}"
+    ),
+    "POSTCODE": re.compile(
+        r"(?:[0-9]{4,6}(?:-[0-9]{3,4}| ?[A-Z]{2})?|[A-Z]{1,2}[0-9][A-Z0-9]? ?[0-9][A-Z][A-Z0-9])\b"
+    ),
+    # A number and a word, in either order, and then the rest of the line.
+    "ADDRESS": re.compile(
+        r"(?:[0-9]{1,6}[A-Za-z]?,? (?:[0-9]{1,5} )?[^\W\d]"
+        r"|(?![a-z])(?:[^\W\d_][\w.'-]{0,30} ){1,5}[0-9]{1,5}\b(?![.:][0-9]))"
+        r"(?:[\w ,.'#/-]{0,120}\w)?"
+    ),
+    "SECRET": re.compile(
+        r"(?:(?:Bearer|Basic) )?[^\s\0\"'`,;&(){}\[\]<>$][^\s\0\"'`,;&(){}\[\]<>]{5,400}+(?![(\[])"
+    ),
+}
+_NOT_A_WORD = re.compile(r"[0-9@#%^*+!]")
+_CODE = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[a-z]+(?:_[a-z]+[0-9]?)+|\*+")
+
+_SEPARATOR = re.compile(
+    r"[:=](?<=[\w\"' ].)[ \t]{0,4}(?:\r?\n[ \t]{0,16})?(?:\[\s{0,16})?([\"']?)(?=[^\s:=/{])"
+)
+_LABEL_BACKWARDS = re.compile(r" ?[\"']?([\w-]{1,40})(?: ([^\W\d]{1,12})(?: ([^\W\d]{1,12}))?)?")
+_NEXT_ITEM = re.compile(r"[\"']?,\s{0,16}[\"']?")
+
+
+@lru_cache(maxsize=4096)
+def _expected(label: str) -> str | None:
+    if is_secret_name(label):
+        return "SECRET"
+    name = snake_case(label)
+    return next((kind for kind, pattern in _LABEL_KINDS if pattern.fullmatch(name)), None)
 
 
 def labelled(key: str, value: str) -> Span | None:
-    return Span(0, len(value), "PHONE") if key == "phone" and value else None
+    """The personal part of a JSON value, if its key says that it has one."""
+    if not (expected := _expected(key[-80:])):
+        return None
+    if expected == "SECRET" and len(value) >= 6 and (_NOT_A_WORD.search(value) or "pass" in key.lower()):
+        return Span(0, len(value), expected)
+    span = _value(expected, value, len(value) - len(value.lstrip()), quoted=True)
+    return (
+        span._replace(end=len(value.rstrip()))
+        if span and span.kind == "ADDRESS" and len(value) < 200
+        else span
+    )
+
+
+def fields(text: str) -> Iterator[Span]:
+    if ":" not in text and "=" not in text:
+        return
+    for separator in _SEPARATOR.finditer(text):
+        at = separator.start()
+        if not (label := _LABEL_BACKWARDS.match(text[max(0, at - 64) : at][::-1])):
+            continue
+        if expected := _expected_of_phrase(label[0]):
+            span = _value(expected, text, separator.end(), quoted=bool(separator[1]))
+            while span:
+                yield span
+                comma = "[" in separator[0] and _NEXT_ITEM.match(text, span.end)
+                span = _value(expected, text, comma.end(), quoted=bool(separator[1])) if comma else None
+
+
+@lru_cache(maxsize=4096)
+def _expected_of_phrase(backwards: str) -> str | None:
+    """A form's label may be several words, or the end of a sentence."""
+    words = backwards[::-1].strip("\"' ").split()
+    # Never the last word alone, or "File name:" would be a person's.
+    return _expected(" ".join(words)) or _expected(" ".join(words[-2:]))
+
+
+def _value(expected: str, text: str, start: int, *, quoted: bool) -> Span | None:
+    if expected in ("any name", "full name"):
+        end = name_end(text, start, any_case=quoted and expected == "any name")
+        name = text[start:end]
+        if len(name) < 2 or (
+            expected == "full name" and not _is_whole_name(name, text[end : end + 2], quoted)
+        ):
+            return None
+        return Span(start, end, "PERSON")
+    if not (match := _VALUES[expected].match(text, start)):
+        return None
+    if expected == "SECRET" and (not _NOT_A_WORD.search(match[0]) or _CODE.fullmatch(match[0])):
+        return None
+    return Span(start, match.end(), expected)
+
+
+def _is_whole_name(name: str, after: str, quoted: bool) -> bool:
+    """Not a constant, a class, an annotation such as `name: Text`, or the first word of a title."""
+    if " " not in name and (not name.istitle() or not (quoted or after[:1] in ("", "\n", "\r", "\0"))):
+        return False
+    return not quoted or after[:1] in ("", '"', "'", ",", "\0") or after in (" <", " (")

@@ -1,0 +1,24 @@
+from importlib.util import find_spec
+
+import pytest
+
+from fleet.privacy.detector import Detectors, PrivacySettings
+from fleet.privacy.masker import Masker
+from fleet.privacy.vault import Vault
+
+collect_ignore = [] if find_spec("torch") and find_spec("transformers") else ["ner"]
+
+
+@pytest.fixture(scope="session")
+def detectors():
+    return Detectors(PrivacySettings(), {})
+
+
+@pytest.fixture
+def vault():
+    return Vault(b"the key of one tree")
+
+
+@pytest.fixture
+def masker(vault, detectors):
+    return Masker(vault, detectors, "mask")
