@@ -8,6 +8,7 @@ in all the others, earlier or later.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from fleet.core.plans import PrivacyMode
 from fleet.core.values import Json
@@ -20,6 +21,7 @@ from fleet.privacy.vault import DEEPEST_NUMBER, JSON_NUMBER, LITERAL, PLACEHOLDE
 __all__ = ["Masker", "PrivacyBlocked"]
 
 _DISTINCTIVE = 8  # a `pii` value this long is hidden even inside a longer word
+_INLINE_LEAVES = 1024  # a document with more strings and numbers is walked off the event loop
 _INDEXING_COST = 32  # indexing a value takes about as long as scanning this many characters
 _BEFORE_VALUE = re.compile(r'(?:"\s*:|\[|[\d"\]}el]\s*,)(?:\s|\\+[nrt])*\Z')
 _AFTER_VALUE = re.compile(r'(?:\s|\\+[nrt])*+(?:[\]}]|,(?:\s|\\+[nrt])*+(?:[-\d"\\\[{]|true|false|null))')
@@ -46,11 +48,14 @@ class Masker:
 
     async def mask_json(self, data: Json) -> Json:
         """A copy with every string masked, keys included. A personal number becomes a string."""
-        leaves = list(dict.fromkeys(_leaves(data, "")))
+        leaves = list(islice(_leaves(data, ""), _INLINE_LEAVES))
+        large = len(leaves) == _INLINE_LEAVES
+        leaves = await off_loop(_distinct, _leaves(data, "")) if large else _distinct(leaves)
         if not leaves:
             return data
         keys, texts, numbers = zip(*leaves, strict=True)
-        return _rebuilt(data, "", dict(zip(leaves, await self._mask(texts, keys, numbers), strict=True)))
+        masked = dict(zip(leaves, await self._mask(texts, keys, numbers), strict=True))
+        return await off_loop(_rebuilt, data, "", masked) if large else _rebuilt(data, "", masked)
 
     def take_found(self) -> dict[str, int]:
         """How many values of each kind were met since the last call."""
@@ -191,6 +196,10 @@ def _leaves(data: Json, key: str) -> Iterator[_Leaf]:
             yield from _leaves(item, key)
     elif isinstance(data, int | float) and not isinstance(data, bool):
         yield key, repr(data), True
+
+
+def _distinct(leaves: Iterable[_Leaf]) -> list[_Leaf]:
+    return list(dict.fromkeys(leaves))
 
 
 def _rebuilt(data: Json, key: str, masked: dict[_Leaf, str]) -> Json:

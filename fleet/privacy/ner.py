@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from fleet.errors import Refused
 from fleet.privacy.spans import PrivacyBlocked, Span
 
-DEFAULT_MODEL = "dslim/bert-base-NER"
+DEFAULT_MODEL = "dslim/distilbert-NER"
 _KINDS = {"PER": "PERSON", "PERSON": "PERSON", "LOC": "LOCATION", "LOCATION": "LOCATION", "GPE": "LOCATION"}
 _LONGEST_WINDOW = 256  # tokens
 _OVERLAP = 48

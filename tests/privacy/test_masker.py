@@ -201,3 +201,10 @@ async def test_large_texts_masked_at_once_lose_no_entry(masker, vault):
         stored.load(vault.take_new())
     assert [stored.restore(task.result()) for task in tasks] == texts
     assert not any("@" in task.result() for task in tasks)
+
+
+async def test_a_large_document_is_masked_to_its_end(masker, vault):
+    rows = [{"id": n, "email": f"user{n}@example.com"} for n in range(600)]
+    masked = await masker.mask_json(rows)
+    assert "@" not in json.dumps(masked)
+    assert vault.restore_json(masked) == rows

@@ -24,6 +24,10 @@ PERSONAL = [
     "«PHONE:06\u00a012\u00a034\u00a056\u00a078», «PHONE:020 7946 0958», «PHONE:030 901820»",
     "About order 1042, call me on «PHONE:5550134».",
     "Mon portable est le «PHONE:0612345678»",
+    "Order 1042: «PHONE:123-456-7890»; at home «PHONE:21 284 698 2548»",
+    "«IP:c11:40d2:c669:2eb4:6e40:4041:c617:e898»",
+    "{'api_key': '«SECRET:abcdEFGHijklMNOP»'}",
+    "Thanks «PERSON:Ada»!",
     "My number is «PHONE:4155550134»",
     "«PHONE:555 0134» (mobile)",
     "«CARD:4111111111111111» and «CARD:3782 822463 10005» and «CARD:5555-5555-5555-4444»",
@@ -76,7 +80,7 @@ IMPERSONAL = [
     "I waited 3 days on the road, 5 minutes down the street. The M2 8GB. Sent via Royal Mail 2 days ago",
     'File name: Report\n{"name": "lookup_order", "product_name": "Blue Widget", "max_tokens": 4096000}',
     "password = request.form.get('password')\ntoken = next_token\nname: str\napi_key=os.environ['KEY1']",
-    "1.4.0 (2019-11-29), 1.2345E+12345680, text=2310144, 0.255.255.255, candidate = None",
+    "1.4.0 (2019-11-29), 1.2345E+12345680, 0.255.255.255, text=2310144, candidate = None",
     "task-0123456789abcdef0123 and risk-assessment-framework-2024",
 ]
 

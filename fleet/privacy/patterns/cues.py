@@ -55,17 +55,21 @@ _FILLERS = word_set(
     """
 )
 _WORD = re.compile(r"[^\W\d_]+")
+_DIGIT = re.compile("[0-9]")
 _REACH = 48
 _MOST_WORDS = 6
 
 
 def cue_before(lower: str, start: int) -> tuple[str | None, bool]:
     """The nearest cue, and whether nothing but filler lies between it and the number."""
-    words = _WORD.findall(lower[max(0, start - _REACH) : start].rpartition("\0")[2])
+    before = lower[max(0, start - _REACH) : start].rpartition("\0")[2]
+    words = _WORD.findall(before)
     tight = True
     for index in range(len(words) - 1, max(-1, len(words) - 1 - _MOST_WORDS), -1):
         word = words[index]
         if cue := (index and _PAIRS.get((words[index - 1], word))) or _CUES.get(word):
+            if cue in (IMPERSONAL, VERSION) and _DIGIT.search(before, before.rfind(word)):
+                return cue, False  # it already has its number: "order 1042: 415-555-0134"
             return cue, tight
         tight = tight and word in _FILLERS
     return None, False

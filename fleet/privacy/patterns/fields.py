@@ -75,7 +75,7 @@ def labelled(key: str, value: str) -> Span | None:
     """The personal part of a JSON value, if its key says that it has one."""
     if not (expected := _expected(key[-80:])):
         return None
-    if expected == "SECRET" and len(value) >= 6 and (_NOT_A_WORD.search(value) or "pass" in key.lower()):
+    if expected == "SECRET" and len(value) >= 6 and _is_secret(value, quoted=True):
         return Span(0, len(value), expected)
     span = _value(expected, value, len(value) - len(value.lstrip()), quoted=True)
     return (
@@ -119,9 +119,16 @@ def _value(expected: str, text: str, start: int, *, quoted: bool) -> Span | None
         return Span(start, end, "PERSON")
     if not (match := _VALUES[expected].match(text, start)):
         return None
-    if expected == "SECRET" and (not _NOT_A_WORD.search(match[0]) or _CODE.fullmatch(match[0])):
+    if expected == "SECRET" and not _is_secret(match[0], quoted=quoted):
         return None
     return Span(start, match.end(), expected)
+
+
+def _is_secret(value: str, *, quoted: bool) -> bool:
+    """Not a word such as "required", nor the code that fetches a secret."""
+    return not _CODE.fullmatch(value) and bool(
+        _NOT_A_WORD.search(value) or (quoted and len(value) >= 12 and " " not in value)
+    )
 
 
 def _is_whole_name(name: str, after: str, quoted: bool) -> bool:

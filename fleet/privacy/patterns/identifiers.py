@@ -28,7 +28,7 @@ _DOCUMENT = re.compile(
     r"((?=[a-z]{0,5}[0-9])[a-z0-9]{6,18})\b"
 )
 _IPV6_MIDDLE = re.compile(r":(?:[0-9a-f]{0,4}:){1,7}+[0-9a-f]{0,4}+(?:\.[0-9]{1,3}){0,3}+")
-_SLICE = re.compile(r"[0-9]+::[0-9]*")
+_NOT_IPV6 = re.compile(r"[0-9]+::[0-9]*|(?:\w\w:){7}\w\w")  # a slice, or bytes in hexadecimal
 _IPV6_HEAD = re.compile(r"(?<![0-9a-z])[0-9a-f]{1,4}\Z")
 
 
@@ -89,10 +89,10 @@ def _ipv6(lower: str) -> Iterator[Span]:
             continue
         head = _IPV6_HEAD.search(lower, max(0, middle.start() - 4), middle.start())
         end = middle.end() - (middle[0][-1] == ":" and middle[0][-2] != ":")
-        # The first group of a routable address has four digits, unlike a slice or a C++ scope.
-        if head and len(head[0]) == 4 and not lower[end : end + 1].isalnum():
+        # A shortened address must begin with a full group, as routable ones do and C++ scopes do not.
+        if head and (len(head[0]) == 4 or middle[0].count(":") > 4) and not lower[end : end + 1].isalnum():
             address = lower[head.start() : end]
-            if any(map(str.isdigit, address)) and not _SLICE.fullmatch(address):
+            if any(map(str.isdigit, address)) and not _NOT_IPV6.fullmatch(address):
                 try:
                     ipaddress.IPv6Address(address)
                 except ValueError:

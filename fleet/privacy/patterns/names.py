@@ -45,7 +45,7 @@ _GAPS = {
     "greeting": re.compile(r",? "),
     "introduction": re.compile(r":? "),
     "declaration": re.compile(r":? "),
-    "sign-off": re.compile(r"[,.!]?[ \r]{0,2}\n\s{0,8}(?:- ?)?|, "),
+    "sign-off": re.compile(r"[,.!]?[ \r]{0,2}\n\s{0,8}(?:- ?)?|,? "),
 }
 _WORD = re.compile(r"[^\W\d_]{1,30}+(?:['-](?!s\b)[^\W\d_]{1,30}+){0,3}(?![\w@(])")
 _INITIAL = re.compile(r"(?:\b[A-Z]\.|[0-9]) \Z")
@@ -67,6 +67,7 @@ _NOT_NAMES = word_set(
     """
 )
 _FULL_WORDS = frozenset(title for title in _TITLES.split("|") if len(title) > 4 or title in ("sir", "miss"))
+_THANKS = ("thanks", "thank you", "merci", "cheers")
 _MOST_WORDS = 5
 
 
@@ -88,7 +89,9 @@ def names(text: str, lower: str) -> Iterator[Span]:
             )
             stop = name_end(text, gap.end(), any_case=any_case)
             name = text[gap.end() : stop]
-            if role == "sign-off" and not _ENDS_LINE.match(text, stop):
+            if role == "sign-off" and (
+                not _ENDS_LINE.match(text, stop) or (gap[0] == " " and phrase not in _THANKS)
+            ):
                 continue
             if role == "introduction" and (
                 name.isupper() or (phrase == "this is" and not _is_caller(text, name, stop))

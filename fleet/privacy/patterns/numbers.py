@@ -20,7 +20,7 @@ _SHAPE = re.compile(
         (?P<ip>(?<![0-9]\.)(?:(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(?:\.|(?![0-9]))){4}(?<!\.)(?!\.[0-9]))
       | (?P<ssn>(?<![0-9]-)(?!000|666)[0-9]{3}-(?!00)[0-9]{2}-(?!0000)[0-9]{4}(?!-[0-9]))
       | (?P<nanp>(?<![0-9][.-])(?:(?:00)?1[ .-]?)?
-                 (?:\([2-9][0-9]{2}\)[ .-]?[0-9]{3}[ .-]?|[2-9][0-9]{2}[ .-][0-9]{3}[ .-])
+                 (?:\([0-9]{3}\)[ .-]?[0-9]{3}[ .-]?|(?:[0-9]{3}[.-]|[2-9][0-9]{2}[ ])[0-9]{3}[ .-])
                  [0-9]{4}(?![.-][0-9]))
     )(?![0-9])""",
     re.VERBOSE,
@@ -66,8 +66,10 @@ def numbers(text: str, lower: str, phones: Phones) -> Iterator[Span]:
             start = date.end() + 1
         cue, tight = cue_before(lower, start)
         found = list(_by_shape(text, lower, start, end, cue if tight else None, phones))
+        # A phone's shape may be only the tail of a longer, foreign number.
+        partial = len(found) == 1 and found[0].kind == "PHONE" and found[0].start > start
         if (
-            not found
+            (not found or partial)
             and end - start <= _LONGEST_NUMBER
             and (kind := _by_cue(lower, start, end, cue, tight, phones))
         ):
