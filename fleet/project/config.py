@@ -1,0 +1,195 @@
+"""config.yaml: providers, prices, tenants, privacy and limits."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fleet.core.jobs import NAME_RULE, is_name
+from fleet.core.limits import DEFAULT_LIMITS, Limits
+from fleet.core.plans import Agent, PrivacyMode, Route
+from fleet.core.policy import FleetPolicy, RateLimit, TenantPolicy, Window
+from fleet.privacy.detector import PrivacySettings
+from fleet.project.addresses import web_address
+from fleet.project.nodes import Node
+from fleet.providers.directory import BUILT_IN, ProviderKind, ProviderSettings
+from fleet.providers.prices import Rates
+from fleet.toolkit.sources import SandboxMode
+
+CLAUDE_CODE = "claude-code"
+
+_STUDIO_ONLY = ("paths", "api", "db", "warnings", "studio_version")
+_NO_CLAUDE_CODE = (
+    "Fleet calls model APIs and cannot drive claude-code. Write anthropic, or run with --provider anthropic."
+)
+_FLEET = FleetPolicy()
+_AGENT = Agent("")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    file: Node
+    route: Route  # the defaults; either half may be empty
+    providers: dict[str, ProviderSettings]
+    prices: dict[str, Rates]
+    policy: FleetPolicy
+    privacy: PrivacySettings
+    sandbox: SandboxMode
+    workspaces: Path
+    limits: Limits
+    max_tokens: int
+    model_timeout_seconds: float
+    approval_timeout_seconds: float
+
+    @property
+    def provider_names(self) -> set[str]:
+        return {*BUILT_IN, *self.providers}
+
+
+def read_config(file: Node, root: Path) -> Config:
+    file.allow(*_STUDIO_ONLY)
+    entries = file["providers"].entries()
+    for key, node in file.entries().items():
+        if key in _STUDIO_ONLY:
+            node.warn(f'"{key}" is a setting of Studio, and is ignored.')
+    if unsupported := entries.pop(CLAUDE_CODE, None):
+        unsupported.warn(_NO_CLAUDE_CODE)
+    defaults, limits = file["defaults"], file["limits"]
+    config = Config(
+        file,
+        Route(read_provider_name(defaults["provider"], {*BUILT_IN, *entries}), defaults["model"].text("")),
+        {name: _provider(name, node) for name, node in entries.items()},
+        {model: _rates(node) for model, node in file["prices"].entries().items()},
+        _policy(file["tenants"], limits, _rate_limits(entries)),
+        _privacy(file["privacy"], root),
+        file["sandbox"].choice(SandboxMode, "auto", if_true="required", if_false="off"),
+        root / Path(file["workspaces"].text(".fleet/workspaces")).expanduser(),
+        read_limits(limits, DEFAULT_LIMITS),
+        limits["max_tokens"].whole(_AGENT.max_tokens),
+        limits["model_timeout"].seconds(_AGENT.model_timeout_seconds),
+        limits["approval_timeout"].seconds(_AGENT.approval_timeout_seconds),
+    )
+    # Every run uses these, and a budget that fell back to its default would be no budget at all.
+    for key in ("tenants", "limits", "privacy", "prices", "sandbox", "workspaces"):
+        file[key].unusable(severity="error")
+    defaults.unusable()
+    providers = {name: replace(config.providers[name], unusable=entries[name].unusable()) for name in entries}
+    return replace(config, providers=providers)
+
+
+def read_provider_name(node: Node, known: Collection[str]) -> str:
+    if node.text() == CLAUDE_CODE:
+        node.warn(_NO_CLAUDE_CODE)  # not an error yet, or the project could not load to take the option
+    else:
+        node.name_among("provider", known, "Add it under `providers` in config.yaml.")
+    return node.text("")
+
+
+def read_limits(node: Node, base: Limits) -> Limits:
+    """`base`, with each limit that the file sets raised or lowered to that."""
+    cost = node["max_cost"].nanos()
+    return Limits(
+        node["max_steps"].whole(base.max_steps),
+        node["max_tool_calls"].whole(base.max_tool_calls, least=0),
+        node["max_total_tokens"].whole(base.max_total_tokens),
+        base.max_cost_nanos if cost is None else cost,
+        node["max_duration"].seconds(base.max_duration_seconds),
+        node["max_depth"].whole(base.max_depth, least=0),
+        node["max_children"].whole(base.max_children, least=0),
+    )
+
+
+def _provider(name: str, node: Node) -> ProviderSettings:
+    url = node["base_url", "baseUrl"]
+    kind = node["kind"].choice(ProviderKind, BUILT_IN.get(name, "openai-chat"))
+    if not (name in BUILT_IN or node["kind"] or url):
+        node.error(
+            f'Fleet has no built-in provider "{name}". Give it a kind and a base_url, '
+            f"or name it one of: {', '.join(BUILT_IN)}."
+        )
+    if "/" in name or not is_name(name):
+        node.error(f'"{name}" cannot name a provider. Use letters, digits and hyphens.')
+    return ProviderSettings(
+        name,
+        kind,
+        node["api_key", "apiKey"].text(),
+        (url.text() if name == "ollama" else web_address(url) if url.text() else None) or None,
+        node["headers"].text_map(),
+        node["max_tokens_field"].choice(("max_tokens", "max_completion_tokens"), None),
+        classifications=node["classifications"].texts() if node["classifications"] else None,
+    )
+
+
+def _rate_limits(providers: dict[str, Node]) -> dict[str, RateLimit]:
+    nodes = {f"provider:{name}": node for name, node in providers.items()}
+    for name, provider in providers.items():
+        nodes |= {f"model:{name}/{model}": node for model, node in provider["models"].entries().items()}
+    limits = {
+        key: RateLimit(node["rpm"].whole(None), node["tpm"].whole(None), node["max_concurrency"].whole(None))
+        for key, node in nodes.items()
+    }
+    return {key: limit for key, limit in limits.items() if limit != RateLimit()}
+
+
+def _rates(node: Node) -> Rates:
+    if not node:
+        node.must_be("dollars per million tokens, such as {input: 2, output: 10}")
+    return Rates(
+        node.need("input").number(0),
+        node.need("output").number(0),
+        node["cache_read"].number(None),
+        node["cache_write"].number(None),
+        node["cache_write_1h"].number(None),
+    )
+
+
+def _policy(tenants: Node, limits: Node, rate_limits: dict[str, RateLimit]) -> FleetPolicy:
+    named = tenants["named"].entries()
+    for name, node in named.items():
+        if not is_name(name):
+            node.error(f"A tenant's name has {NAME_RULE}. Rename it.")
+    return FleetPolicy(
+        tenants["closed"].flag(False),
+        _tenant(tenants["defaults"]),
+        {name: _tenant(node) for name, node in named.items()},
+        rate_limits,
+        limits["max_open_jobs"].whole(_FLEET.max_open_jobs),
+        limits["max_failures_in_a_row"].whole(_FLEET.max_failures_in_a_row),
+        limits["max_result_bytes"].whole(_FLEET.max_result_bytes),
+        limits["keep_runs"].seconds(_FLEET.keep_runs_seconds),
+        limits["keep_sessions"].seconds(_FLEET.keep_sessions_seconds),
+    )
+
+
+def _tenant(node: Node) -> TenantPolicy:
+    return TenantPolicy(
+        node["budget"].nanos(),
+        node["tokens"].whole(None, least=0),
+        node["window"].choice(Window, None),
+        node["on_empty"].choice(("wait", "stop"), None),
+        node["weight"].number(None, least=0.001),
+        node["max_concurrency"].whole(None),
+        node["max_queued"].whole(None, least=0),
+        node["agents"].texts() if node["agents"] else None,
+        node["anonymize"].flag(None),
+    )
+
+
+def _privacy(node: Node, root: Path) -> PrivacySettings:
+    usual, model = PrivacySettings(), node["ner_model"].text()
+    return PrivacySettings(
+        node["detectors"].texts() if node["detectors"] else usual.detectors,
+        tuple(map(_region, node["regions"].items())) if node["regions"] else usual.regions,
+        node["mode"].choice(PrivacyMode, usual.mode),
+        node["injection"].choice(("flag", "block", "off"), usual.injection, if_true="flag", if_false="off"),
+        str(root / model) if model and (root / model).is_dir() else model,
+    )
+
+
+def _region(node: Node) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    region = node.text("").strip().upper()
+    if region in SUPPORTED_REGIONS:
+        return region
+    node.must_be("a country's two-letter ISO code, such as US, GB or FR")
+    return "US"

@@ -1,0 +1,79 @@
+"""From drafts to a definition: exactly the plans that a target can reach, each made whole.
+
+Nothing of the machine goes in and every table is sorted, so the same files give the same hash anywhere.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fleet.core.plans import Agent, Call, Definition, Group, Map, Pipeline, Plan, Sequence, Target
+from fleet.errors import Refused
+from fleet.project.catalog import Catalog, Draft
+from fleet.project.prompt import system_prompt
+from fleet.project.tool_files import SPAWNING_TOOLS
+
+
+def freeze(catalog: Catalog, target: Target) -> Definition:
+    tables: dict[str, dict[str, Any]] = {"agent": {}, "pipeline": {}, "sequence": {}, "script": {}}
+    for reached in reachable(catalog, [target]):
+        tables[reached.kind][reached.name] = _whole(catalog, catalog.drafts[reached])
+    return Definition(tables["agent"], tables["pipeline"], tables["sequence"], tables["script"])
+
+
+def reachable(catalog: Catalog, targets: Iterable[Target]) -> list[Target]:
+    found: set[Target] = set()
+    pending = list(targets)
+    while pending:
+        target = pending.pop()
+        if target not in found and (draft := catalog.drafts.get(target)):
+            found.add(target)
+            pending += children(draft.plan)
+            pending += (Target("pipeline", name) for name in spawnable(catalog, draft))
+    return sorted(found, key=str)
+
+
+def children(plan: Plan) -> Iterator[Target]:
+    """What a plan starts of itself, with no model choosing to."""
+    if plan.review:
+        yield Target("agent", plan.review.agent)
+    for entry in plan.stages if isinstance(plan, Pipeline) else ():
+        match entry:
+            case Group():
+                yield from (stage.target for stage in entry.stages)
+            case Map():
+                yield Target("pipeline", entry.pipeline)
+            case Call():
+                yield Target("pipeline", entry.calls)
+            case _:
+                yield entry.target
+
+
+def spawnable(catalog: Catalog, draft: Draft) -> tuple[str, ...]:
+    if draft.spawns is not None:
+        return draft.spawns
+    spawns = any(spec.name in SPAWNING_TOOLS for spec in catalog.toolbox.specs(draft.tools))
+    return tuple(sorted(catalog.names["pipeline"])) if spawns else ()
+
+
+def _whole(catalog: Catalog, draft: Draft) -> Plan:
+    try:
+        tools = catalog.toolbox.select(draft.tools)
+    except Refused as error:
+        raise Refused(f"{draft.node.place}: {error}") from None
+    plan = replace(draft.plan, tools=tools, pipelines=spawnable(catalog, draft))
+    for step in plan.steps if isinstance(plan, Sequence) else ():
+        if plan.tool(step.tool) is None:
+            listed = ", ".join(spec.name for spec in tools)
+            raise Refused(f'{draft.node.place}: "{step.tool}" is not one tool. Name one of: {listed}.')
+    if not isinstance(plan, Agent):
+        return plan
+    offered = {name: _offer(catalog.drafts[Target("pipeline", name)]) for name in plan.pipelines}
+    return replace(plan, system=system_prompt(plan, draft.guidance, offered))
+
+
+def _offer(draft: Draft) -> str:
+    """What a model needs to know of a pipeline to choose it and to give it the right input."""
+    assert isinstance(draft.plan, Pipeline)
+    fields = ", ".join(f"{f.name} ({f.type}{', required' * f.required})" for f in draft.plan.inputs)
+    return draft.node["description"].text("") + (f" Input: {fields}." if fields else "")

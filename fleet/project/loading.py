@@ -1,0 +1,166 @@
+"""From a folder to a `Project`, in one pass that needs no Redis, API key or MCP server.
+
+Files are read in the order in which they depend on each other, each against a catalog of those before it.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from fleet.core.plans import Target
+from fleet.core.policy import FleetPolicy, RateLimit
+from fleet.errors import Refused
+from fleet.privacy.detector import Detectors, PrivacySettings
+from fleet.privacy.secrets import SecretFilter
+from fleet.project import crosschecks
+from fleet.project.agents import read_agent, read_sequence
+from fleet.project.catalog import Catalog
+from fleet.project.config import read_config
+from fleet.project.contracts import read_contract
+from fleet.project.folder import Folder
+from fleet.project.importing import ProjectCode
+from fleet.project.mock import read_mock
+from fleet.project.nodes import Node, open_file
+from fleet.project.pipelines import read_pack, read_pipeline
+from fleet.project.plugins import read_plugins, read_skills
+from fleet.project.problems import Problem
+from fleet.project.project import Project
+from fleet.project.prompt import titled
+from fleet.project.secrets import SecretValues
+from fleet.project.syntax import read_text
+from fleet.project.tool_files import read_python_tools, read_tool_file
+from fleet.project.toolbox import Toolbox
+from fleet.project.webhooks import read_integration, read_trigger
+from fleet.providers.directory import Providers
+from fleet.providers.mock import MockScript
+from fleet.providers.prices import Prices
+from fleet.toolkit.registry import Registry
+from fleet.toolkit.workspace import Workspaces
+
+__all__ = ["Problem", "check_project", "load_project"]
+
+T = TypeVar("T")
+
+_EXPANDED = ("agent", "integration", "trigger")
+_STRICT = ("contract", "pipeline", "sequence")  # where an ignored key could be a dropped check
+_NAMED = ("agent", "contract", "pipeline", "sequence", "tool")
+
+
+def check_project(folder: Path) -> tuple[Project, list[Problem]]:
+    """The project, as far as it can be read, and every problem with it."""
+    project = _read_project(Folder.existing(folder))
+    crosschecks.advise(project)
+    return project, project.catalog.folder.report.problems
+
+
+def load_project(folder: Path) -> Project:
+    """Raises Refused, listing every error."""
+    project = _read_project(Folder.existing(folder))
+    if errors := [p for p in project.catalog.folder.report.problems if p.severity == "error"]:
+        project.code.close()
+        count = "an error" if len(errors) == 1 else f"{len(errors)} errors"
+        raise Refused("\n".join([f"The project in {project.root} has {count}.", *map(str, errors)]))
+    return project
+
+
+def _read_project(folder: Folder) -> Project:
+    code = ProjectCode(folder.root, folder.config_dir / "tools")
+    config = read_config(_single(folder, "config", expands=True), folder.root)
+    config.file.close()
+    agents, sequences = folder.files("agents", "agent"), folder.files("sequences", "sequence")
+    toolbox = Toolbox(Registry.with_builtins(config.sandbox))
+    names = {"agent": agents, "pipeline": folder.files("pipelines", "pipeline"), "sequence": sequences}
+    catalog = Catalog(folder, config, toolbox, SecretValues(), names)  # type: ignore[arg-type]
+
+    read_python_tools(code, catalog)
+    _read_all(catalog, "tool", read_tool_file)
+    read_plugins(catalog)
+    catalog.skills = read_skills(folder.config_dir / "skills", folder)
+    if os.path.lexists(invariants := folder.config_dir / "invariants.md"):
+        catalog.invariants = titled("Project invariants", read_text(invariants, folder.report) or "")
+    catalog.packs = _read_all(catalog, "", read_pack, subfolder="context-packs")
+    mock = _read_plans(catalog)
+    integrations = _read_all(catalog, "integration", read_integration)
+    triggers = _read_all(catalog, "trigger", read_trigger)
+
+    providers, detectors = Providers(config.providers, mock), _detectors(catalog)
+    return Project(
+        root=folder.root,
+        config_dir=folder.config_dir,
+        providers=providers,
+        prices=Prices(config.prices),
+        tools=toolbox.registry,
+        extensions=catalog.extensions,
+        privacy=config.privacy,
+        detectors=detectors,
+        secrets=SecretFilter([*providers.secret_values(), *catalog.secrets.values]),
+        workspaces=Workspaces(config.workspaces),
+        policy=_with_tool_limits(config.policy, toolbox),
+        integrations=integrations,
+        triggers=triggers,
+        catalog=catalog,
+        code=code,
+        warnings=[problem for problem in folder.report.problems if problem.severity == "warning"],
+    )
+
+
+def _read_plans(catalog: Catalog) -> MockScript:
+    """Contracts, the plans that use them, and the mock's script for both."""
+    contracts = _read_all(
+        catalog, "contract", lambda *given: (given[1]["name"].text(""), read_contract(*given))
+    )
+    catalog.contracts = {name: contract for name, (_, contract) in contracts.items()}
+    for kind, read in (("agent", read_agent), ("sequence", read_sequence), ("pipeline", read_pipeline)):
+        drafts = _read_all(catalog, kind, read)
+        catalog.drafts |= {Target(kind, name): draft for name, draft in drafts.items()}  # type: ignore[arg-type]
+    crosschecks.find_cycles(catalog)
+    crosschecks.find_hopeless_contracts(catalog)
+    file = _single(catalog.folder, "mock")
+    mock = read_mock(file, catalog, {declared: name for name, (declared, _) in contracts.items()})
+    file.close()
+    return mock
+
+
+def _single(folder: Folder, name: str, *, expands: bool = False) -> Node:
+    path = folder.single(name)
+    if path is None:
+        return Node.absent(folder.config_dir / f"{name}.yaml", folder.report)
+    return open_file(path, folder.report, environment=os.environ if expands else None)
+
+
+def _read_all(
+    catalog: Catalog, kind: str, read: Callable[[str, Node, Catalog], T], *, subfolder: str = ""
+) -> dict[str, T]:
+    folder, found = catalog.folder, {}
+    for name, path in folder.files(subfolder or f"{kind}s", kind).items():
+        environment = os.environ if kind in _EXPANDED else None
+        file = open_file(path, folder.report, environment=environment, strict=kind in _STRICT)
+        file.allow("description", "version")
+        declared = file.need("name") if kind in _NAMED else file["name"]
+        if kind != "tool" and declared.written not in ("", name):
+            declared.tell(
+                "note", f'This goes by its file\'s name, "{name}", and not by "{declared.written}".'
+            )
+        file["description"].text()
+        found[name] = read(name, file, catalog)
+        file.close()
+    return found
+
+
+def _detectors(catalog: Catalog) -> Detectors:
+    try:
+        return Detectors(catalog.config.privacy, catalog.extensions.detectors)
+    except Refused as error:
+        catalog.config.file["privacy"]["detectors"].error(str(error))
+        return Detectors(PrivacySettings())
+
+
+def _with_tool_limits(policy: FleetPolicy, toolbox: Toolbox) -> FleetPolicy:
+    limits = {
+        f"tool:{spec.name}": RateLimit(spec.rpm, None, spec.max_concurrency)
+        for spec in toolbox.specs()
+        if spec.rpm or spec.max_concurrency
+    }
+    return replace(policy, rate_limits=policy.rate_limits | limits)

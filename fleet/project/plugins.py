@@ -1,0 +1,69 @@
+"""Skills, and plugins: folders of skills and MCP servers, laid out as Claude Code's are."""
+
+import os
+import re
+from pathlib import Path
+
+from fleet.errors import Refused
+from fleet.project.addresses import web_address
+from fleet.project.catalog import Catalog
+from fleet.project.folder import Folder
+from fleet.project.nodes import Node, open_file
+from fleet.project.prompt import titled
+from fleet.project.syntax import read_text
+from fleet.toolkit.sources import McpServer
+
+_SKILL_ENDING = ".skill.md"
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n.*?\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+
+
+def read_skills(skills: Path, folder: Folder) -> dict[str, str]:
+    """Each skill as a section of a system prompt."""
+    found = {}
+    for path in folder.contents(skills):
+        if path.name.lower().endswith(_SKILL_ENDING):
+            found[path.name[: -len(_SKILL_ENDING)]] = read_text(path, folder.report) or ""
+        elif any(file.name == "SKILL.md" for file in folder.contents(path)):
+            found[path.name] = _FRONT_MATTER.sub("", read_text(path / "SKILL.md", folder.report) or "")
+    return {name: titled(f"Skill: {name}", text) for name, text in found.items()}
+
+
+def read_plugins(catalog: Catalog) -> None:
+    folder = catalog.folder
+    for plugin in filter(os.path.isdir, folder.contents(folder.config_dir / "plugins")):
+        catalog.plugins[plugin.name] = list(read_skills(plugin / "skills", folder).values())
+        if not os.path.lexists(plugin / ".mcp.json"):
+            continue
+        environment = {**os.environ, "CLAUDE_PLUGIN_ROOT": str(plugin)}
+        file = open_file(plugin / ".mcp.json", folder.report, environment=environment)
+        servers = file.entries().get("mcpServers", file)
+        for name, node in servers.entries().items():
+            try:
+                catalog.toolbox.add_server(_server(plugin, name, node, folder.root))
+            except Refused as error:
+                node.error(str(error))
+        catalog.secrets.add_from(file)
+        file.close()
+
+
+def _server(plugin: Path, name: str, node: Node, root: Path) -> McpServer:
+    node.allow("description", "command", "args", "env", "url", "headers")
+    kind = node["type"].choice(
+        ("stdio", "http", "streamable-http", "sse"), "http" if node["url"] else "stdio"
+    )
+    if kind == "sse":
+        reason = "Fleet does not speak MCP over SSE. Use the server's streamable HTTP address, as type http."
+        node["type"].warn(reason)
+        return McpServer(plugin.name, name, unusable=f"{node['type'].place}: {reason}")
+    if kind != "stdio":
+        url, headers = web_address(node.need("url")), node["headers"].text_map()
+        return McpServer(plugin.name, name, url=url, headers=headers, unusable=node.unusable())
+    command, args = node.need("command").text(""), tuple(item.text("") for item in node["args"].items())
+    # Plugins give their own files' paths both ways: from the plugin, and from the project.
+    beside = any(
+        os.path.lexists(plugin / word) and not os.path.lexists(root / word) for word in (command, *args)
+    )
+    env = node["env"].text_map()
+    return McpServer(
+        plugin.name, name, command, args, env, cwd=plugin if beside else root, unusable=node.unusable()
+    )
