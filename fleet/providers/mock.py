@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from fleet.core.jobs import Wire
 from fleet.core.messages import Message, Part, Text, ToolCall, ToolResult
-from fleet.core.templates import render, render_text
+from fleet.core.templates import placeholders, render
 from fleet.core.usage import Usage
 from fleet.core.values import Json, as_text, to_json, well_formed
 from fleet.providers.protocol import ModelReply, ModelRequest, OnDelta, ProviderError
@@ -90,13 +90,13 @@ class MockProvider:
         if stage := self._script.stages.get(request.contract or ""):
             if stage.tool_calls and position == 0:
                 return MockReply(tool_calls=stage.tool_calls)
-            return MockReply(as_text(render({} if stage.output is None else stage.output, names)))
+            return MockReply(as_text(_filled({} if stage.output is None else stage.output, names)))
         replies = self._script.agents.get(request.agent, ())
         if position < len(replies):
             reply = replies[position]
-            return MockReply(render_text(reply.text or "", names), reply.tool_calls, reply.delay_ms)
+            return MockReply(_text(reply, names), reply.tool_calls, reply.delay_ms)
         last = next((reply for reply in reversed(replies) if reply.text is not None), MockReply(_UNSCRIPTED))
-        return MockReply(render_text(last.text or "", names), (), last.delay_ms)
+        return MockReply(_text(last, names), (), last.delay_ms)
 
 
 def _since_input(request: ModelRequest) -> tuple[str, Sequence[Message]]:
@@ -132,12 +132,27 @@ def _parsed(text: str) -> Json:
         return text
 
 
+def _filled(template: Json, names: Mapping[str, Json]) -> Json:
+    """A text that names none of these is left alone, since a script may write templates of its own."""
+    if isinstance(template, dict):
+        return {key: _filled(item, names) for key, item in template.items()}
+    if isinstance(template, list):
+        return [_filled(item, names) for item in template]
+    known = any(re.split(r"[.\[]", path)[0] in names for path in placeholders(template))
+    return render(template, names) if known else template
+
+
+def _text(reply: MockReply, names: Mapping[str, Json]) -> str:
+    filled = _filled(reply.text, names)
+    return "" if filled is None else as_text(filled)
+
+
 def _calls(reply: MockReply, names: Mapping[str, Json], history: Sequence[Message]) -> list[ToolCall]:
     """The scripted calls, numbered on from the highest id in the transcript."""
     numbers = (call.id.removeprefix("call_mock_") for message in history for call in message.tool_calls)
     first = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
     return [
-        ToolCall(f"call_mock_{number}", call.name, to_json(render(call.arguments or {}, names)))
+        ToolCall(f"call_mock_{number}", call.name, to_json(_filled(call.arguments or {}, names)))
         for number, call in enumerate(reply.tool_calls, first)
     ]
 

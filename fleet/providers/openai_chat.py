@@ -81,7 +81,7 @@ class OpenAIChat:
 
     def write_verbatim(self, body: Body, cap: int, without: frozenset[str]) -> Body:
         if self._cap_field:
-            cap = cap or own_cap(body)
+            cap = cap or own_cap("openai-chat", body)
         if cap:
             body.pop("max_tokens", None)
             body.pop("max_completion_tokens", None)
@@ -230,7 +230,10 @@ class _Gatherer:
     def _call_for(self, fragment: Body) -> Body:
         """The call that a fragment goes on with. Servers leave out the index, the id or both."""
         given_id, index = fragment.get("id"), fragment.get("index")
-        named = bool((fragment.get("function") or {}).get("name"))
+        function = fragment.get("function") or {}
+        named = bool(function.get("name"))
+        # Some servers repeat a call's id and name on each fragment, down to an empty last one.
+        may_open = named and bool(function.get("arguments") or not given_id)
         for call in reversed(self._calls):
             if index is not None and index != call["index"]:
                 continue
@@ -239,7 +242,7 @@ class _Gatherer:
             if index is None and given_id and call.get("id") != given_id:
                 continue
             if (
-                named
+                may_open
                 and call["function"]["name"]
                 and arguments_object(call["function"]["arguments"]) is not None
             ):

@@ -81,7 +81,8 @@ class RemoteProvider:
             body = {**request.verbatim.body, "model": request.route.model}
             body.pop("stream", None)
             body.pop("stream_options", None)
-            body = wire.write_verbatim(body, 0 if own_cap(body) else max(request.max_tokens, 0), without)
+            cap = 0 if own_cap(request.verbatim.wire, body) else max(request.max_tokens, 0)
+            body = wire.write_verbatim(body, cap, without)
         else:
             as_text = wire.needs_tools_defined and not request.tools
             body = wire.write(request, arrange(request, unbind=unbind, tools_as_text=as_text), without)

@@ -7,12 +7,12 @@ model. The rest is allowances for what a provider adds or expands out of sight.
 import unicodedata
 from collections.abc import Iterator, Mapping
 
+from fleet.core.jobs import Wire
 from fleet.core.messages import Image, Opaque, Text, ToolCall, ToolResult
 from fleet.core.values import Json, to_json
 from fleet.providers.protocol import NOTE, ModelRequest
 
 BYTES_PER_TOKEN = 4
-CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _PER_REQUEST = 256  # a chat template, or the prompt that supports thinking
 _PER_PART = 16  # role markers and separators
@@ -26,6 +26,11 @@ _LIKELY_DOCUMENT = 10_000
 _LARGEST_CONTEXT = 1_050_000
 _LARGEST_OUTPUT = 128_000
 
+_CAP_FIELDS: dict[Wire, tuple[str, ...]] = {
+    "anthropic": ("max_tokens",),
+    "openai-responses": ("max_output_tokens",),
+    "openai-chat": ("max_tokens", "max_completion_tokens"),
+}
 _IMAGES = ("image", "image_url", "input_image")
 _DOCUMENTS = ("document", "file", "input_file", "input_audio", "item_reference", "container_upload")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
@@ -76,13 +81,15 @@ def output_cap(request: ModelRequest) -> int:
     if not request.verbatim:
         return request.max_tokens
     body = request.verbatim.body
-    cap = own_cap(body) or (request.max_tokens if request.max_tokens > 0 else _LARGEST_OUTPUT)
+    cap = own_cap(request.verbatim.wire, body) or (
+        request.max_tokens if request.max_tokens > 0 else _LARGEST_OUTPUT
+    )
     return cap * max(_count(body.get("n")), 1)
 
 
-def own_cap(body: Mapping[str, Json]) -> int:
+def own_cap(wire: Wire, body: Mapping[str, Json]) -> int:
     """The output cap that a verbatim body sets, or 0."""
-    return max(_count(body.get(name)) for name in CAP_FIELDS)
+    return max(_count(body.get(name)) for name in _CAP_FIELDS[wire])
 
 
 def unbounded(request: ModelRequest) -> str | None:

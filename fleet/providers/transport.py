@@ -5,8 +5,10 @@ since building and checking models costs more than the call. Its retries are off
 wait in Redis and hold money again, and so is its tracing, which would count each call twice.
 """
 
+import ssl
 from collections.abc import AsyncGenerator
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 import aiohttp
 import httpx2
@@ -14,70 +16,107 @@ from aiohttp.http import HttpProcessingError
 
 from fleet.providers.directory import ProviderSettings
 
-# To aiohttp 0 is no limit, while None is its default of 100.
-_LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=4)
-# A reply may be silent for minutes, so the call's own deadline is the only limit once it is sent.
-_TIMEOUT = httpx2.Timeout(None, connect=15, pool=30)
 _ANTHROPIC_URL = "https://api.anthropic.com"
 _OPENAI_URL = "https://api.openai.com/v1"
 _NO_KEY = "none"  # given no key at all, an SDK would look for one and send it to any server
+# A reply may be silent for minutes, so the call's own deadline is the only limit once it is sent.
+_TIMEOUT = httpx2.Timeout(None, connect=15, pool=30)
+_HTTP: dict[str, Any] = {
+    # To aiohttp 0 is no limit, while None is its default of 100. An idle connection is given up
+    # before the 5 s at which many servers close it, since a call lost that way looks billed.
+    "limits": httpx2.Limits(max_connections=0, keepalive_expiry=4),
+    "timeout": _TIMEOUT,
+    "follow_redirects": False,  # they would carry the key and the prompt to another host
+}
 # What the layers under an SDK raise past it, as they do in a stream. OSError covers timeouts.
 _CONNECTION_ERRORS = (httpx2.RequestError, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class Transport:
+    """Posts to one path."""
+
     def __init__(self, settings: ProviderSettings, path: str) -> None:
         self._path = path
-        self._client: anthropic.AsyncAnthropic | openai.AsyncOpenAI
-        self._refusal: type[anthropic.APIStatusError | openai.APIStatusError]
-        self.errors: tuple[type[Exception], ...]  # those that mean a failed connection
-        # A redirect is not followed, since it would carry the key and the prompt to another host.
-        http: dict[str, Any] = {"limits": _LIMITS, "timeout": _TIMEOUT, "follow_redirects": False}
-        options: dict[str, Any] = {
-            "api_key": settings.api_key or _NO_KEY,
-            "max_retries": 0,
-            "timeout": _TIMEOUT,
-        }
-        if settings.kind == "anthropic":
-            import anthropic
-
-            headers: dict[str, Any] = dict(settings.headers)
-            if not settings.api_key and "authorization" in map(str.lower, headers):
-                headers = {"X-Api-Key": anthropic.omit, **headers}
-            self._client = anthropic.AsyncAnthropic(
-                # The path already starts with the version, which people often add to the base too.
-                base_url=(settings.base_url or _ANTHROPIC_URL).rstrip("/").removesuffix("/v1"),
-                default_headers=headers,
-                http_client=anthropic.DefaultAioHttpClient(**http),
-                open_telemetry=False,
-                **options,
-            )
-            self._refusal = anthropic.APIStatusError
-            self.errors = (anthropic.APIConnectionError, *_CONNECTION_ERRORS)
-        else:
-            import openai
-
-            self._client = openai.AsyncOpenAI(
-                base_url=settings.base_url or _OPENAI_URL,
-                default_headers=settings.headers,
-                http_client=openai.DefaultAioHttpClient(**http),
-                **options,
-            )
-            self._refusal = openai.APIStatusError
-            self.errors = (openai.APIConnectionError, *_CONNECTION_ERRORS)
+        sdk, self._client = _anthropic(settings) if settings.kind == "anthropic" else _openai(settings)
+        headers = {"Authorization": sdk.omit} if _has_key_header(settings) else {}
+        # Any of these that a call left out would have its default deep-copied.
+        self._options = {"headers": headers, "params": {}, "max_retries": 0, "timeout": _TIMEOUT}
+        self._refusal = sdk.APIStatusError
+        self.errors: tuple[type[Exception], ...] = (sdk.APIConnectionError, *_CONNECTION_ERRORS)
 
     async def post(self, content: bytes, *, stream: bool) -> httpx2.Response:
         """The response, whatever its status. The body is unread only in a stream that was accepted."""
-        client: Any = self._client  # the overloads of `post` want a typed stream class
-        response: httpx2.Response
         try:
-            response = await client.post(self._path, cast_to=httpx2.Response, content=content, stream=stream)
+            response = await self._client.post(
+                self._path, cast_to=httpx2.Response, content=content, options=self._options, stream=stream
+            )
         except self._refusal as error:
             response = error.response
-        return response
+        return cast(httpx2.Response, response)
 
     async def aclose(self) -> None:
         await self._client.close()
+
+
+class _SameEveryTime:
+    """Has an SDK work out the URL and headers once, which is otherwise a third of each call's CPU.
+
+    This overrides a private method. Should an SDK rename it, calls only become slower.
+    """
+
+    _first: httpx2.Request | None = None
+
+    def _build_request(self, options: Any, *, retries_taken: int = 0) -> httpx2.Request:
+        if self._first is None:
+            self._first = super()._build_request(options, retries_taken=retries_taken)  # type: ignore[misc]
+            del self._first.headers["Content-Length"]
+        first = self._first
+        return httpx2.Request(
+            "POST", first.url, headers=first.headers, content=options.content, extensions=first.extensions
+        )
+
+
+def _anthropic(settings: ProviderSettings) -> tuple[Any, Any]:
+    import anthropic
+
+    class Client(_SameEveryTime, anthropic.AsyncAnthropic):
+        pass
+
+    return anthropic, Client(
+        api_key=settings.api_key or _NO_KEY,
+        # The path starts with the version, which people often add to the base too.
+        base_url=(settings.base_url or _ANTHROPIC_URL).rstrip("/").removesuffix("/v1"),
+        default_headers=settings.headers,
+        http_client=anthropic.DefaultAioHttpClient(verify=_certificates(), **_HTTP),
+        max_retries=0,
+        open_telemetry=False,
+    )
+
+
+def _openai(settings: ProviderSettings) -> tuple[Any, Any]:
+    import openai
+
+    class Client(_SameEveryTime, openai.AsyncOpenAI):
+        pass
+
+    return openai, Client(
+        api_key=settings.api_key or _NO_KEY,
+        base_url=settings.base_url or _OPENAI_URL,
+        default_headers=settings.headers,
+        http_client=openai.DefaultAioHttpClient(verify=_certificates(), **_HTTP),
+        max_retries=0,
+    )
+
+
+def _has_key_header(settings: ProviderSettings) -> bool:
+    """Whether the key goes in a header of the server's own, beside which a stand-in would be refused."""
+    names = {name.lower() for name in settings.headers}
+    return not settings.api_key and "authorization" not in names and any("key" in name for name in names)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
 
 
 async def events(response: httpx2.Response) -> AsyncGenerator[bytes, None]:

@@ -185,7 +185,7 @@ class ProviderServer:
         if self.log:
             self.requests.append(entry)
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        key = request.headers.get("X-Api-Key", bearer) if wire == "anthropic" else bearer
+        key = bearer or request.headers.get("X-Api-Key")
         if not key or self.api_key not in (None, key):
             return self._refuse(entry, "bad_key", f"Incorrect API key provided: {key}.")
         try:

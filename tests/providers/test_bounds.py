@@ -1,0 +1,110 @@
+"""Any transcript becomes a request that the APIs accept, within the tokens that were held for it."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleet.core.jobs import WireRequest
+from fleet.core.messages import Image, Message, Opaque, Text, ToolCall, ToolResult
+from fleet.providers.anthropic_messages import AnthropicMessages
+from fleet.providers.openai_chat import OpenAIChat
+from fleet.providers.openai_responses import OpenAIResponses
+from fleet.providers.schemas import fits
+from fleet.providers.tokens import input_bounds, output_cap, unbounded
+from fleet.providers.transcript import arrange
+from fleet.providers.wire import encode
+from tests.support.provider_calls import LOOKUP, ask
+from tests.support.provider_requests import read
+
+WIRES = {
+    "anthropic": AnthropicMessages(),
+    "openai-responses": OpenAIResponses(),
+    "openai-chat": OpenAIChat(None, at_openai=False),
+}
+words = st.sampled_from(["", " \n", "hi", "\ud800\x00", "日本語" * 200, "{}", '{"a": 1}', "[1]"])
+ids = st.sampled_from(["", "a", "b", "f.x:0", "z" * 70])
+texts = st.builds(Text, words)
+calls = st.builds(ToolCall, ids, ids, words)
+results = st.builds(ToolResult, ids, st.just("lookup"), words, st.booleans())
+messages = st.one_of(
+    st.builds(Message, st.just(role), st.lists(parts, max_size=3).map(tuple))
+    for role, parts in [
+        ("system", texts),
+        ("user", texts | st.just(Image("data:image/png;base64,QUJD"))),
+        ("assistant", texts | calls | st.just(Opaque({"type": "thinking"}))),
+        ("tool", results),
+    ]
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.lists(messages, max_size=8), words, st.booleans())
+def test_any_transcript_is_accepted_and_bounded_even_at_one_token_a_byte(transcript, system, has_tools):
+    request = replace(ask(system=system, tools=[LOOKUP] * has_tools), messages=transcript)
+    most, likely = input_bounds(request)
+    for name, wire in WIRES.items():
+        arranged = arrange(request, tools_as_text=wire.needs_tools_defined and not has_tools)
+        seen = read(name, encode(wire.write(request, arranged, frozenset())))
+        sent = seen.system + "".join(entry.name + entry.text for entry in seen.entries)
+        assert len(sent.encode()) <= most
+    assert 0 < likely <= most
+
+
+def test_reasoning_of_unknown_length_is_held_at_the_output_cap():
+    thought = Message("assistant", (Opaque({"type": "thinking"}), Text("Hi.")), "local/small")
+    assert input_bounds(ask("Hello", thought, max_tokens=9000))[0] > 9000
+    assert input_bounds(ask("Hello", replace(thought, origin="other/model"), max_tokens=9000))[0] < 1000
+
+
+def row(**body):
+    return ask(verbatim=WireRequest("openai-chat", body))
+
+
+def test_a_rows_attachments_are_bounded_by_what_they_can_hold_and_not_by_their_bytes():
+    picture = {"type": "image_url", "image_url": {"url": "A" * 3_000_000}}
+    assert 40_000 < input_bounds(row(messages=[{"content": [picture]}]))[0] < 60_000
+    assert input_bounds(row(messages=[{"content": [{"type": "file", "file": {"file_id": "f"}}]}]))[0] > 10**6
+    assert input_bounds(row(previous_response_id="r"))[0] > 10**6
+    assert input_bounds(row(messages=[{"content": "é" * 9000}]))[0] > 18_000
+
+
+def test_a_rows_cap_counts_every_choice():
+    assert output_cap(row(max_tokens=10, n=3)) == 30
+    assert output_cap(row(max_tokens=None, n="2")) == 2 * 4096
+    assert output_cap(replace(row(), max_tokens=0)) == 128_000
+
+
+def test_a_tool_that_the_provider_runs_is_named_as_unbounded():
+    assert unbounded(row(tools=[{"type": "function"}, {"name": "mine"}])) is None
+    assert unbounded(row(tools=[{"type": "web_search"}])) == "web_search"
+    assert unbounded(row(web_search_options={})) == "web_search_options"
+
+
+def closed(**properties):
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("schema", "expected"),
+    [
+        (closed(a={"type": "array", "items": closed(b={"type": ["string", "null"]})}), True),
+        (closed(a={"anyOf": [{"type": "string"}, {"type": "null"}]}), True),
+        ({**closed(a={"type": "string"}), "required": []}, False),
+        (closed(a={"type": "object"}), False),
+        (closed(a={"type": "array"}), False),
+        (closed(a={"type": "integer", "minimum": 1}), False),
+        (closed(a={"$ref": "#"}), False),
+        (closed(a=True), False),
+        (closed(**{f"f{n}": {"type": "string"} for n in range(200)}), False),
+        ({"type": "array", "items": {"type": "string"}}, False),
+    ],
+)
+def test_only_a_schema_that_both_apis_enforce_fits(schema, expected):
+    assert fits(schema) is expected
