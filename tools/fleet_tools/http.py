@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 MAX_BODY_BYTES = 8 * 1024 * 1024
 MAX_RETRY_SECONDS = 3600
 CONNECT_SECONDS = 10
+BUSY_STATUSES = (429, 503)
+LOST_STATUSES = (502, 504)  # a gateway passed the request on, and had no answer in its turn
 
 _METHODS = ("GET", "HEAD", "DELETE", "POST", "PUT", "PATCH")
 _WITH_BODY = ("POST", "PUT", "PATCH")
@@ -183,9 +185,9 @@ class _HttpTool:
     def _result(self, response: "httpx2.Response", body: bytes) -> Json:
         status = response.status_code
         answered = f"{self.spec.name} was answered with HTTP {status}"
-        if status in (429, 503):
-            raise RetryLater(f"{answered}.", seconds=_retry_seconds(response.headers.get("retry-after", "")))
-        if status in (502, 504):  # a gateway passed the request on, and lost the answer in its turn
+        if status in BUSY_STATUSES:
+            raise RetryLater(f"{answered}.", seconds=retry_seconds(response.headers.get("retry-after", "")))
+        if status in LOST_STATUSES:
             raise OutcomeUnknown(f"{answered}.")
         if 300 <= status < 400:
             raise ToolError(
@@ -211,7 +213,7 @@ async def _read_capped(response: "httpx2.Response") -> bytes:
     return bytes(body)
 
 
-def _retry_seconds(header: str) -> float | None:
+def retry_seconds(header: str) -> float | None:
     try:
         seconds = (
             int(header) if header.isdecimal() else parsedate_to_datetime(header).timestamp() - time.time()

@@ -23,7 +23,14 @@ from fleet.core.values import Json, as_text
 from fleet.toolkit.protocol import OutcomeUnknown, RetryLater, Tool, ToolContext, ToolError
 from fleet.toolkit.sources import McpServer
 from fleet.toolkit.threads import in_thread
-from fleet_tools.http import CONNECT_SECONDS, MAX_BODY_BYTES, cookieless
+from fleet_tools.http import (
+    BUSY_STATUSES,
+    CONNECT_SECONDS,
+    LOST_STATUSES,
+    MAX_BODY_BYTES,
+    cookieless,
+    retry_seconds,
+)
 
 START_SECONDS = 60  # a launcher such as npx may first download the server
 MAX_PAGES = 100
@@ -37,6 +44,15 @@ _SUPERVISOR = """
 """
 
 
+class _TurnedAway(httpx2.RequestError):
+    """Raised from under the SDK, which would report every HTTP status as the same error."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"it answered with HTTP {response.status_code}")
+        self.status = response.status_code
+        self.seconds = retry_seconds(response.headers.get("retry-after", ""))
+
+
 class McpConnection:
     def __init__(self, server: McpServer) -> None:
         self.server = server
@@ -47,13 +63,16 @@ class McpConnection:
         session = await self._connected()
         return {listed.name: _McpTool(_spec(listed), self) for listed in session.tools}
 
-    async def call(self, name: str, arguments: dict[str, Json], seconds: float | None) -> Json:
-        where = f"MCP server {self.server.label}"
+    async def call(self, name: str, arguments: dict[str, Json], context: ToolContext) -> Json:
+        where, seconds = f"MCP server {self.server.label}", context.timeout_seconds
+        meta: Any = {"fleet/idempotency-key": context.idempotency_key}
+        if context.traceparent:
+            meta["traceparent"] = context.traceparent
         session = await self._connected(seconds)
         assert session.client
         try:
             async with asyncio.timeout(seconds):
-                result = await session.client.call_tool(name, arguments)
+                result = await session.client.call_tool(name, arguments, meta=meta)
         except TimeoutError:
             raise OutcomeUnknown(f"{where} did not answer within {seconds:g} s.") from None
         except SessionNotFoundError:
@@ -63,9 +82,7 @@ class McpConnection:
             # Over HTTP only this request failed, and others in flight may yet be answered.
             if not self.server.url:
                 session.ending.set()
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise RetryLater(f"{where} cannot be reached.") from None
-            raise OutcomeUnknown(f"The connection to {where} closed before it answered.") from None
+            raise _failure(where, error.__cause__) from None
         except MCPError as error:
             raise ToolError(f"{where} refused the call: {error.message}") from None
         return _result(result)
@@ -147,6 +164,7 @@ class _Session:
         return httpx2.AsyncClient(
             headers=dict(self.server.headers),
             cookies=cookieless(),
+            event_hooks={"response": [_check_status]},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=1),
         )
@@ -196,7 +214,28 @@ class _McpTool:
     connection: McpConnection
 
     async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json:
-        return await self.connection.call(self.spec.name, arguments, context.timeout_seconds)
+        return await self.connection.call(self.spec.name, arguments, context)
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and response.status_code in (
+        401,
+        403,
+        *BUSY_STATUSES,
+        *LOST_STATUSES,
+    ):
+        raise _TurnedAway(response)
+
+
+def _failure(where: str, cause: BaseException | None) -> Exception:
+    """What a call that got no reply means for its effect."""
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return RetryLater(f"{where} cannot be reached.")
+    if isinstance(cause, _TurnedAway) and cause.status in BUSY_STATUSES:
+        return RetryLater(f"{where} is busy: {cause}.", seconds=cause.seconds)
+    if isinstance(cause, _TurnedAway) and cause.status not in LOST_STATUSES:
+        return ToolError(f"{where} refused the call: {cause}.")
+    return OutcomeUnknown(f"The connection to {where} closed before it answered.")
 
 
 async def _all_pages(client: Client) -> list[mcp_types.Tool]:
@@ -241,10 +280,11 @@ def _text(block: mcp_types.ContentBlock) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None):
-        error = inner
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, TimeoutError):
         return f"it did not start within {START_SECONDS} s"
     if isinstance(transport := error.__cause__ or error, httpx2.HTTPError):
-        return type(transport).__name__  # its text may quote a URL or a header with a key in it
+        # The library's own text may quote a URL or a header with a key in it.
+        return str(transport) if isinstance(transport, _TurnedAway) else type(transport).__name__
     return str(error).rstrip(".") or type(error).__name__

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from fleet.toolkit.protocol import ToolError
 
 _HUNK_HEADER = re.compile(r"@@(?:\s*-(\d{1,9}))?")
-_FILE_HEADER = re.compile(r"^(?:--- .*\n\+\+\+ .*\n(?=@@)|diff --git )", re.MULTILINE)
+# Strict, because removing the line "-- x" and adding "++ y" looks much the same.
+_FILE_HEADER = re.compile(r"^(?:--- (?:a/|/dev/null).*\n\+\+\+ .*\n@@|diff --git )", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -99,7 +100,7 @@ def _place(hunk: Hunk, number: int, texts: list[str]) -> int:
             "Give the right line number or more context. Nothing was changed."
         )
     raise ToolError(
-        f"Hunk {number} does not match the file. Read it again and copy its lines exactly. Nothing was changed."
+        f"Hunk {number} does not match the file. Read it and copy its lines exactly. Nothing was changed."
     )
 
 

@@ -1,0 +1,194 @@
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+
+from fleet.errors import Refused
+from fleet.toolkit.protocol import OutcomeUnknown, RetryLater, ToolContext, ToolError
+from fleet.toolkit.registry import Registry
+from fleet.toolkit.sources import McpServer
+from tests.support import mcp_server
+from tests.support.commands import is_dead, until
+
+REFERENCE_SERVER = "mcp-server-time==2026.10.19"
+
+
+def stdio(plugin="p", **env):
+    return McpServer(plugin, "s", command=sys.executable, args=("-S", mcp_server.__file__), env=env)
+
+
+@pytest.fixture
+def remote():
+    with mcp_server.http_server() as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/mcp"
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(params=["stdio", "http"])
+def server(request, call):
+    source = stdio()
+    if request.param == "http":
+        source = McpServer(
+            "p", "s", url=request.getfixturevalue("remote").url, headers={"Authorization": "Bearer key"}
+        )
+    call.registry.add_server(source)
+
+
+async def test_every_page_is_listed_under_valid_names_that_lead_back(call, server):
+    await call.registry.discover(["p"])
+    specs = {spec.name: spec for spec in call.registry.select(["p-s"])}
+    assert len(specs) == len(mcp_server.NAMES)
+    assert all(re.fullmatch(r"[\w-]{1,64}", name) for name in specs)
+    awkward = call.registry.select(["p-s-files*", f"p-s-{mcp_server.LONG_NAME}"])
+    assert {await call(spec.name) for spec in awkward} == {"files.read", "files-read", mcp_server.LONG_NAME}
+    hints = [(specs[f"p-s-{name}"].kind, specs[f"p-s-{name}"].repeatable) for name in ("echo", "put", "fail")]
+    assert hints == [("read", False), ("write", True), (None, False)]
+    with pytest.raises(Refused, match="Did you mean 'p-s-echo'"):
+        call.registry.select(["p-s-ecoh"])
+
+
+async def test_results_errors_and_lost_answers_are_told_apart(call, server):
+    call.context["idempotency_key"] = "k"
+    seen = await call("p-s-echo", text="é")
+    assert (seen["arguments"], seen["meta"]["fleet/idempotency-key"]) == ({"text": "é"}, "k")
+    assert "image content" in await call("p-s-picture")
+    with pytest.raises(ToolError, match="No such order"):
+        await call("p-s-fail")
+    with pytest.raises(OutcomeUnknown, match="closed before it answered"):
+        await call("p-s-crash")
+    assert await call("p-s-put") == "put"
+
+
+async def test_calls_share_one_server_that_outlives_a_timeout_and_is_replaced_when_it_dies(call, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "private")
+    call.registry.add_server(stdio(GIVEN="yes"))
+    (pid,) = set(await asyncio.gather(*(call("p-s-pid") for _ in range(20))))
+    assert {"GIVEN", "ANTHROPIC_API_KEY"} & set((await call("p-s-echo"))["variables"]) == {"GIVEN"}
+    with pytest.raises(OutcomeUnknown, match="did not answer"):
+        await call.registry.get("p-s-hang").call({}, ToolContext(timeout_seconds=0.05))
+    assert await call("p-s-pid") == pid
+
+    psutil.Process(int(pid)).kill()
+    await until(lambda: not any(task.get_name() == "mcp-p-s" for task in asyncio.all_tasks()))
+    replacement = psutil.Process(int(await call("p-s-pid")))
+    await call.registry.aclose()
+    await until(lambda: is_dead(replacement))
+
+
+async def test_another_worker_finds_a_shortened_name_by_itself(call):
+    first, plugin = Registry(), "plugin" * 12
+    first.add_server(stdio(plugin))
+    await first.discover([plugin])
+    (spec,) = first.select([f"{plugin}-s-put"])
+    await first.aclose()
+    call.registry.add_server(stdio(plugin))
+    assert await call(spec.name) == "put"
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (McpServer("p", "s", command="no-such-server"), "no-such-server.*not found"),
+        (McpServer("p", "s", command="sh", args=("-c", "echo TOKEN is unset >&2")), "TOKEN is unset"),
+        (stdio(ENDLESS="1"), "past 100 pages"),
+    ],
+)
+async def test_a_server_that_does_not_start_is_reported_with_its_cause(call, source, cause):
+    call.registry.add_server(source)
+    with pytest.raises(Refused, match=f"p-s is not available.*{cause}"):
+        await call.registry.discover(["p"])
+    with pytest.raises(RetryLater, match=cause):
+        await call.registry.find("p-s-echo")
+
+
+async def test_a_wrong_key_is_named_by_its_status(call, remote):
+    call.registry.add_server(McpServer("p", "s", url=remote.url))
+    with pytest.raises(Refused, match="HTTP 401"):
+        await call.registry.discover(["p"])
+
+
+@pytest.mark.parametrize("server", ["http"], indirect=True)
+async def test_a_busy_restarted_or_absent_remote_server_is_tried_later(call, server, remote):
+    await call("p-s-put")
+    remote.status = 429
+    with pytest.raises(RetryLater, match="429") as raised:
+        await call("p-s-put")
+    assert raised.value.seconds == 7
+    remote.status, remote.sessions = None, set()
+    with pytest.raises(RetryLater, match="forgotten"):
+        await call("p-s-put")
+    assert await call("p-s-put") == "put"
+    remote.shutdown()
+    remote.server_close()
+    with pytest.raises(RetryLater, match="cannot be reached"):
+        await call("p-s-put")
+
+
+async def test_a_server_that_ignores_its_closed_input_still_dies_with_its_worker():
+    script = f"""
+import asyncio, sys
+from fleet.toolkit.registry import Registry
+from fleet.toolkit.sources import McpServer
+async def main():
+    registry = Registry()
+    registry.add_server(McpServer("p", "s", sys.executable, ({mcp_server.__file__!r},), {{"STUBBORN": "1"}}))
+    await registry.discover(["p"])
+    print(flush=True)
+    await asyncio.sleep(100)
+import uvloop; uvloop.run(main())
+"""
+    with psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as worker:
+        worker.stdout.readline()
+        processes = worker.children(recursive=True)
+        worker.kill()
+    assert processes
+    await until(lambda: all(map(is_dead, processes)))
+
+
+async def test_the_sdks_own_server_works_over_streamable_http(call):
+    sdk_server = MCPServer("sums", log_level="ERROR")
+
+    @sdk_server.tool()
+    def add(a: int, b: int) -> dict[str, int]:
+        return {"sum": a + b}
+
+    web = uvicorn.Server(uvicorn.Config(sdk_server.streamable_http_app(), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(web.serve([listener]))
+        call.registry.add_server(McpServer("p", "s", url=f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"))
+        try:
+            assert await call("p-s-add", a=1, b=2) == {"sum": 3}
+        finally:
+            await call.registry.aclose()
+            web.should_exit = True
+            await serving
+
+
+async def test_the_published_time_server_works(call, tmp_path):
+    # It runs on this environment's SDK; only the server itself and its time zones are fetched.
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+    subprocess.run(
+        [*install, "--no-deps", "--target", tmp_path / "site", REFERENCE_SERVER, "tzdata"], check=True
+    )
+    arguments = ("-m", "mcp_server_time", "--local-timezone", "UTC")
+    env = {"PYTHONPATH": os.fspath(tmp_path / "site")}
+    call.registry.add_server(McpServer("clock", "time", sys.executable, arguments, env))
+    await call.registry.discover(["clock"])
+    assert [(spec.name, spec.kind) for spec in call.registry.select(["clock"])] == [
+        ("clock-time-convert_time", "read"),
+        ("clock-time-get_current_time", "read"),
+    ]
+    result = await call(
+        "clock-time-convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo"
+    )
+    assert "T21:00:00+09:00" in str(result)
+    with pytest.raises(ToolError, match="timezone"):
+        await call("clock-time-get_current_time", timezone="Nowhere/Land")
