@@ -1,5 +1,6 @@
 """config.yaml: providers, prices, tenants, privacy and limits."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,7 +63,7 @@ def read_config(file: Node, root: Path) -> Config:
         _policy(file["tenants"], limits, _rate_limits(entries)),
         _privacy(file["privacy"], root),
         file["sandbox"].choice(SandboxMode, "auto", if_true="required", if_false="off"),
-        root / Path(file["workspaces"].text(".fleet/workspaces")).expanduser(),
+        root / _folder(file["workspaces"], ".fleet/workspaces"),
         read_limits(limits, DEFAULT_LIMITS),
         limits["max_tokens"].whole(_AGENT.max_tokens),
         limits["model_timeout"].seconds(_AGENT.model_timeout_seconds),
@@ -96,6 +97,14 @@ def read_limits(node: Node, base: Limits) -> Limits:
         node["max_depth"].whole(base.max_depth, least=0),
         node["max_children"].whole(base.max_children, least=0),
     )
+
+
+def _folder(node: Node, default: str) -> Path:
+    try:
+        return Path(node.text(default)).expanduser()
+    except RuntimeError:
+        node.error(f"{node.written} starts in the home of no known user. Write the whole path.")
+        return Path(default)
 
 
 def _provider(name: str, node: Node) -> ProviderSettings:
@@ -181,7 +190,7 @@ def _privacy(node: Node, root: Path) -> PrivacySettings:
         tuple(map(_region, node["regions"].items())) if node["regions"] else usual.regions,
         node["mode"].choice(PrivacyMode, usual.mode),
         node["injection"].choice(("flag", "block", "off"), usual.injection, if_true="flag", if_false="off"),
-        str(root / model) if model and (root / model).is_dir() else model,
+        str(root / model) if model and os.path.lexists(root / model) else model,
     )
 
 

@@ -58,8 +58,11 @@ def _json_schema(node: Node) -> dict[str, Json] | None:
     from jsonschema.validators import Draft202012Validator, validator_for
 
     schema: dict[str, Json] = node.json()
-    named = isinstance(schema.get("$schema"), str)
-    dialect = validator_for(schema, Draft202012Validator) if named else Draft202012Validator
+    try:
+        dialect = validator_for(schema, Draft202012Validator)
+    except (ValueError, TypeError, AttributeError):
+        node.at(["$schema"]).must_be("the address of a JSON Schema draft")
+        return None
     judge = dialect(dialect.META_SCHEMA, format_checker=dialect.FORMAT_CHECKER)
     faults = [best_match([error]) or error for error in judge.iter_errors(schema)]
     for fault in faults:
@@ -79,7 +82,7 @@ def _check_references(node: Node, schema: dict[str, Json]) -> None:
     for reference in _references(node):
         try:
             resolver.lookup(reference.written)
-        except (Unresolvable, ValueError):
+        except (Unresolvable, ValueError, TypeError, AttributeError):  # the last three: a path through data
             reference.error(
                 f'$ref "{reference.written}" points to nothing in this schema, and Fleet fetches no other. '
                 "Define it under $defs."

@@ -64,19 +64,12 @@ class ProjectCode:
         if name.partition(".")[0] != self._package:
             return None
         if name == self._package:
-            return self._package_spec(name, [self._root])
+            return _package_spec(name, self._root)
         if name == f"{self._package}.tools":
-            return self._package_spec(name, [self._tools_dir, self._root / "tools"])
+            return _package_spec(name, self._tools_dir, self._root / "tools")
         spec = PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path, self._builtins)
-        return spec
-
-    def _package_spec(self, name: str, folders: list[Path]) -> ModuleSpec:
-        start = folders[0] / "__init__.py"
-        runs = name != self._package and start.is_file()
-        spec = ModuleSpec(name, _Loader(name, str(start), self._builtins) if runs else None, is_package=True)
-        spec.submodule_search_locations = [str(folder) for folder in dict.fromkeys(folders)]
         return spec
 
     def _load(self, file: Path) -> ModuleType:
@@ -85,8 +78,24 @@ class ProjectCode:
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
             importlib.invalidate_caches()
+            self._start_late(importlib.import_module(f"{self._package}.tools"))
         with redirect_stdout(sys.stderr):  # standard output is for results
             return importlib.import_module(f"{self._package}.tools.{file.stem}")
+
+    def _start_late(self, package: ModuleType) -> None:
+        """tools/ may be the user's own package, so its __init__.py runs only if a name is asked of it."""
+        starts = (folder / "__init__.py" for folder in (self._tools_dir, self._root / "tools"))
+        start = next((file for file in starts if file.is_file()), None)
+
+        def attribute(name: str) -> object:
+            if name.startswith("__") and name != "__all__":
+                raise AttributeError(name)
+            del vars(package)["__getattr__"]
+            _Loader(package.__name__, str(start), self._builtins).exec_module(package)
+            return getattr(package, name)
+
+        if start:
+            vars(package)["__getattr__"] = attribute
 
     def _import(
         self,
@@ -134,6 +143,12 @@ class ProjectCode:
             case SystemExit():
                 remedy = 'Move what runs as a script under `if __name__ == "__main__":`.'
         return file, line, f"This file cannot be imported: {cause.rstrip('.')}. {remedy}"
+
+
+def _package_spec(name: str, *folders: Path) -> ModuleSpec:
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(folder) for folder in dict.fromkeys(folders)]
+    return spec
 
 
 class _Loader(SourceFileLoader):

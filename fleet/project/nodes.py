@@ -211,7 +211,7 @@ class Node:
         """A reference to something else in the project, if it exists."""
         name = self._scalar(f"the name of one {kind}")
         if name is not None and name not in known:
-            self.error(no_such(kind, name, known, remedy))
+            self.error(no_such(kind, self.written, known, remedy))
         return name if name in known else None
 
     def _number(
@@ -312,6 +312,9 @@ class Node:
     def _unknown(self, key: str) -> str | None:
         home = next((name for name, child in self._children.items() if key in child._asked), None)
         node = self._child(key)
+        if key.isdecimal():  # {budget: 1,000} is a budget of 1, and the key "000"
+            node.error(f'The comma before "{key}" splits a number in two. Write numbers like 1000 and 2.5.')
+            return None
         guess = None if home else nearest(key, self._asked)
         if guess:
             node.error(f'Unknown key "{key}". Did you mean "{guess}"?')

@@ -17,6 +17,8 @@ from fleet.project.problems import Report
 MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_VALUES = 100_000  # in one file, with its aliases written out
 
+_PLAIN_SPACES = "Indent with plain spaces; this line has a tab or a no-break space."
+_TOO_DEEP = f"Values are nested more than {MAX_NESTING} levels deep. Flatten them."
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")
@@ -109,7 +111,9 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     index = min(mark.line if mark else 0, len(lines) - 1)
     indentation = lines[index].removesuffix(lines[index].lstrip())
     if indentation.strip(" "):
-        remedy = "Indent with plain spaces; this line has a tab or a no-break space."
+        remedy = _PLAIN_SPACES
+    elif "nesting" in str(error.problem):
+        remedy = _TOO_DEEP
     elif error.context_mark and "flow" in str(error.context):
         remedy = f"Close the bracket opened on line {error.context_mark.line + 1}, or quote the value."
     elif "quoted scalar" in str(error.context):
@@ -145,10 +149,12 @@ class _Composer:
                 line, f'YAML reads "{tag}" as a tag, which Fleet does not take. Quote the value.'
             )
         if depth > MAX_NESTING:
-            raise _Malformed(line, f"Values are nested more than {MAX_NESTING} levels deep. Flatten them.")
+            raise _Malformed(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self._aliased(str(event.anchor), line, depth)
         if isinstance(event, yaml.ScalarEvent):
+            if "\0" in event.value:
+                raise _Malformed(line, "In double quotes, \\0 is a NUL character. Use single quotes.")
             plain = not event.style and tag != "tag:yaml.org,2002:str"
             tree = Tree(line, event.value, plain, characters=len(event.value))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -165,7 +171,7 @@ class _Composer:
         if tree is None:
             raise _Malformed(line, f"*{anchor} names no anchor that ends above it. If it is text, quote it.")
         if depth + tree.height > MAX_NESTING:
-            raise _Malformed(line, f"Values are nested more than {MAX_NESTING} levels deep. Flatten them.")
+            raise _Malformed(line, _TOO_DEEP)
         return tree
 
     def _children(self, depth: int) -> Iterator[Tree]:
@@ -180,6 +186,8 @@ class _Composer:
         for key, child in zip(children, children, strict=True):
             if not isinstance(key.content, str):
                 raise _Malformed(key.line, 'A value that starts with {{ needs quotes, as in "{{input.a}}".')
+            if key.plain and key.content[:1].isspace():  # YAML would take the key for one of its parent's
+                raise _Malformed(key.line, _PLAIN_SPACES)
             if key.plain and key.content == "<<":
                 merged += child.content if isinstance(child.content, list) else [child]
             elif key.content in entries:
