@@ -38,7 +38,7 @@ class Columns:
             row["input"] = None
         if self._tenant:
             tenant = cells.get(self._tenant)
-            row["tenant"] = tenant.strip() if isinstance(tenant, str) else tenant or ""
+            row["tenant"] = "" if tenant is None else tenant  # a fault, rather than the default tenant's bill
         if self._pii:
             row["pii"] = _personal_values([cells.get(name) for name in self._pii])
             row["anonymize"] = True

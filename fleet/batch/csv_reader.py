@@ -54,11 +54,11 @@ class CsvReader:
             delimiter = hint[1] if hint else _sniffed(opening, first_line, kind, options)
         spaced = _is_spaced(_glance(opening, first_line, delimiter), options)
         rows = _rows(chain(opening, lines), first_line, delimiter, spaced=spaced)
-        return records_of(_sample(rows, len(opening) + first_line), rows, options, ragged=False)
+        return records_of(rows, options, ragged=False)
 
 
 def _lines(pieces: Iterator[str]) -> Iterator[str]:
-    """Lines with their endings. Only CR and LF end one: `str.splitlines` would also cut at U+2028."""
+    """Lines with their endings."""
     unfinished: list[str] = []
     length = count = 0
     for piece in pieces:
@@ -67,7 +67,7 @@ def _lines(pieces: Iterator[str]) -> Iterator[str]:
         if "\n" in piece or "\r" in piece:
             text = "".join(unfinished)
             check_row_size(text, count + 1)
-            *lines, last = io.StringIO(text, newline="").readlines()  # the last may go on, or await its LF
+            *lines, last = _split(text)  # the last may go on, or await its LF
             count += len(lines)
             yield from lines
             unfinished, length = [last], len(last)
@@ -75,7 +75,14 @@ def _lines(pieces: Iterator[str]) -> Iterator[str]:
             check_row_size("".join(unfinished), count + 1 + unfinished[0].endswith(("\n", "\r")))
     text = "".join(unfinished).rstrip("\x1a")
     check_row_size(text, count + 1)
-    yield from io.StringIO(text, newline="")
+    yield from _split(text)
+
+
+def _split(text: str) -> list[str]:
+    """Only CR and LF end a line. `splitlines` is the quicker way, but would also cut at these others."""
+    if any(other in text for other in "\v\f\x1c\x1d\x1e\x85\u2028\u2029"):
+        return io.StringIO(text, newline="").readlines()
+    return text.splitlines(keepends=True)
 
 
 def _opening(lines: Iterator[str]) -> list[str]:
@@ -90,16 +97,6 @@ def _opening(lines: Iterator[str]) -> list[str]:
     return opening
 
 
-def _sample(rows: Iterator[Cells], last_line: int) -> list[Cells]:
-    """The first rows, but no more than the opening lines hold, since rows may be large."""
-    sample: list[Cells] = []
-    for row in rows:
-        sample.append(row)
-        if len(sample) == SAMPLE_ROWS or row.line >= last_line - 1:
-            break
-    return sample
-
-
 def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) -> Iterator[Cells]:
     feed = _Feed(lines)
     parser = csv.reader(feed, delimiter=delimiter, strict=True, skipinitialspace=spaced)
@@ -107,7 +104,8 @@ def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) ->
     after_gap = False
     while (text := feed.next_line()) is not None:
         fault, span = None, 1
-        if (quotes_count and '"' in text) or spaced:
+        cells = None if spaced else _simple_cells(text, delimiter, quotes_count=quotes_count)
+        if cells is None:
             feed.start_row(text, number)
             try:
                 cells = next(parser)
@@ -127,14 +125,25 @@ def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) ->
                     fault = f"A quoted cell does not end with its closing quote. {_QUOTING}"
             if span > 1:
                 text = "".join(feed.row)
-        else:
-            cells = text.rstrip("\r\n").split(delimiter)
         if cells and (cells[0].strip() or not is_blank(cells)):
             yield Cells(number, cells, UNDECODED_FAULT if UNDECODED in text else fault, after_gap)
             after_gap = False
         else:
             after_gap = True
         number += span
+
+
+def _simple_cells(text: str, delimiter: str, *, quotes_count: bool) -> list[str] | None:
+    """Most lines have no quotes, or one pair around the last cell, and need no parser."""
+    before, quote, after = text.partition('"')
+    if not (quote and quotes_count):
+        return text.rstrip("\r\n").split(delimiter)
+    inside, closing, ending = after.partition('"')
+    cells = before.split(delimiter)
+    if cells[-1] or not closing or ending.strip("\r\n"):
+        return None
+    cells[-1] = inside
+    return cells
 
 
 class _Feed:
@@ -198,12 +207,11 @@ def _glance(opening: list[str], first_line: int, delimiter: str) -> list[Cells]:
 
 
 def _is_spaced(rows: list[Cells], options: ReadOptions) -> bool:
-    """Whether a space follows every delimiter, as in a file typed by hand, and so is not part of a cell."""
-    table = rows[header_index(rows, options) :][:2]
-    return len(table) == 2 and all(
-        len(row.cells) > 1 and all(cell.startswith(" ") or not cell for cell in row.cells[1:])
-        for row in table
-    )
+    """Whether a space follows the delimiters, as in a file typed by hand, and so is not part of a cell."""
+    table = rows[header_index(rows, options) :]
+    spaced = [all(cell.startswith(" ") for cell in row.cells[1:2]) for row in table[1:]]
+    names = [name for row in table[:1] for name in row.cells[1:] if name]
+    return bool(names) and all(name.startswith(" ") for name in names) and 2 * sum(spaced) >= len(spaced)
 
 
 def _sniffed(opening: list[str], first_line: int, kind: str, options: ReadOptions) -> str:

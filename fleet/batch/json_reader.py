@@ -7,6 +7,7 @@ size and lone surrogates for the row's own checks to judge.
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from fleet.batch.checking import TOO_DEEP, TOO_MANY_DIGITS, quoted
@@ -74,6 +75,7 @@ def _values(cursor: "_Cursor") -> Iterator[Record]:
             text, spans_lines = cursor.skip_row()
             place = f" (on line {error.line})" if spans_lines and error.line != line else ""
             yield Record(line, text[:_MOST_TEXT_KEPT], f"{error}{place}")
+        yield from cursor.clean_lines()
 
 
 def _elements(cursor: "_Cursor", closing: str = "") -> Iterator[Record]:
@@ -106,8 +108,6 @@ class _Cursor:
 
     def peek(self) -> str:
         """The next character that is not space, or nothing at the end."""
-        if self._text.startswith("{", self._at):
-            return "{"
         while True:
             space = _SPACE.match(self._text, self._at)
             assert space
@@ -148,6 +148,19 @@ class _Cursor:
         self._move_to(end)
         return record
 
+    def clean_lines(self) -> Iterator[Record]:
+        """The quick way through ordinary JSON Lines. It stops before anything else, or the window's end."""
+        text = self._text
+        with suppress(ValueError, KeyError, RecursionError):
+            while (end := text.find("\n", self._at)) > self._at and text[end - 1] == "}":
+                row = text[self._at : end]
+                data, length = _parse(row)
+                if length < len(row) or UNDECODED in row:
+                    return
+                self._at = end + 1
+                self.line += 1
+                yield Record(self.line - 1, data)
+
     def skip_row(self) -> tuple[str, bool]:
         """Pass a broken row: one line or, if it is pretty-printed, all up to the next { at the margin."""
         while len(self._text) - self._at < 200 and self._widen():
@@ -183,10 +196,11 @@ class _Cursor:
             self._text, self._at = self._put_back.pop() if starts else "", 0
 
     def _widen(self) -> bool:
-        """Double what is unread, pausing once just past the row limit. False at the end of the text."""
+        """Read further ahead, pausing just past the row limit. False at the end of the text."""
         held = self._text[self._at :]
         check_row_size(held, self.line)
-        wanted = min(len(held), MAX_ROW_BYTES - len(held)) if len(held) <= MAX_ROW_BYTES else 2**21
+        to_limit = MAX_ROW_BYTES + PIECE - len(held)
+        wanted = min(7 * len(held), to_limit) if to_limit >= 0 else 2**22
         more: list[str] = []
         while wanted >= 0 and (piece := self._put_back.pop() if self._put_back else next(self._pieces, "")):
             more.append(piece)

@@ -163,7 +163,10 @@ def _rows(
             except InvalidRow as error:
                 job, fault = None, str(error)
 
-        given = own_id(row) if job else _id_of_bad_row(data, options)
+        if job is None:
+            given = _id_of_bad_row(data, options)
+        else:
+            given = own_id(row) if job.id.isdecimal() else job.id
         row_id = given or str(number)
         if earlier := ids.add(row_id, line, named=given is not None):
             job, fault = None, fault or _repeated(row_id, earlier, unit, named=given is not None)

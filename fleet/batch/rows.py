@@ -21,7 +21,7 @@ from fleet.batch.schema import (
     ROW_FIELDS,
 )
 from fleet.core.jobs import DEFAULT_TENANT, NAME_RULE, Job, Wire, WireRequest, is_name
-from fleet.core.limits import NO_LIMITS, Limits
+from fleet.core.limits import MAX_ROW_BYTES, NO_LIMITS, Limits
 from fleet.core.messages import Message
 from fleet.core.plans import Target, TargetKind
 from fleet.core.usage import to_nanos
@@ -36,6 +36,7 @@ _REQUEST_FIELDS = _FIELDS - {"id", "input", "messages"} | {"custom_id", "method"
 _TARGET_KINDS: tuple[TargetKind, ...] = ("agent", "pipeline", "sequence")
 _ENDPOINTS: dict[str, Wire] = {"chat/completions": "openai-chat", "responses": "openai-responses"}
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_shared_target = lru_cache(maxsize=64)(Target)
 _DURATION_TERM = r"(\d{1,15}(?:\.\d{1,15})?) ?(ms|s|m|h|d|$) ?"
 
 
@@ -55,6 +56,8 @@ class RowDefaults:
 
 def parse_row(row: Json, defaults: RowDefaults, number: int) -> Job:
     """The job that a row describes, or InvalidRow. `number` is its id if it has none."""
+    if type(row) is dict and (job := _text_job(row, defaults, number)):
+        return job
     row = plain_json(row)
     if isinstance(row, str):
         row = {"input": row}
@@ -64,14 +67,7 @@ def parse_row(row: Json, defaults: RowDefaults, number: int) -> Job:
     fields = row if "input" in row and row.keys() <= _FIELDS else _fields_of(row)
     job_id = _id(fields.get("id")) or str(number)
     if fields.keys() <= _SIMPLEST:
-        return Job(
-            job_id,
-            _input(fields.get("input")),
-            tenant=defaults.tenant or DEFAULT_TENANT,
-            target=defaults.target,
-            anonymize=defaults.anonymize,
-            workspace=defaults.workspace,
-        )
+        return _simple_job(job_id, _input(fields.get("input")), defaults)
 
     request, messages, pii = fields.get("request"), _conversation(fields), _pii(fields.get("pii"))
     anonymize = fields.get("anonymize")
@@ -90,6 +86,27 @@ def parse_row(row: Json, defaults: RowDefaults, number: int) -> Job:
         pii=pii,
         classification=_label(fields, "classification"),
         metadata=fields.get("metadata"),
+        workspace=defaults.workspace,
+    )
+
+
+def _text_job(row: dict[Json, Json], defaults: RowDefaults, number: int) -> Job | None:
+    """The commonest row, a text and perhaps an id, needs no copy. None leaves it to the full checks."""
+    text, job_id = row.get("input"), row.get("id")
+    if type(text) is not str or len(row) != 1 + ("id" in row) or not 0 < len(text) < MAX_ROW_BYTES // 8:
+        return None
+    if text.isspace() or not (job_id is None or type(job_id) is str):
+        return None
+    return _simple_job(_id(job_id) or str(number), well_formed(text), defaults)
+
+
+def _simple_job(job_id: str, given: Json, defaults: RowDefaults) -> Job:
+    return Job(
+        job_id,
+        given,
+        tenant=defaults.tenant or DEFAULT_TENANT,
+        target=defaults.target,
+        anonymize=defaults.anonymize,
         workspace=defaults.workspace,
     )
 
@@ -130,7 +147,15 @@ def _fields_of(row: dict[str, Json]) -> dict[str, Json]:
     rest = {key: item for key, item in row.items() if field_name(key) != "id"}
     if len(rest) < len(row) - 1:
         raise InvalidRow('"id" is given twice, in different spellings. Keep one.')
-    return {"id": names.get("id"), "input": rest}
+    if len(rest) > 1 and names.keys() <= _FIELDS:
+        raise InvalidRow('The row has only settings, and nothing to work on. Give it an "input".')
+    fields = {"id": names.get("id"), "input": rest}
+    # Here these two are data like the rest. But if they were meant as settings, ignoring them would leak.
+    if names.get("anonymize") is True:
+        fields["anonymize"] = True
+    if isinstance(pii := names.get("pii"), list) and all(isinstance(value, str) for value in pii):
+        fields["pii"] = pii
+    return fields
 
 
 def _known(data: dict[str, Json], known: Collection[str], owner: str, remedy: str) -> dict[str, Json]:
@@ -238,10 +263,10 @@ def _label(fields: dict[str, Json], field: str) -> str | None:
     found = fields.get(field)
     if found is None:
         return None
-    text = str(found) if type(found) is int else found
-    if not isinstance(text, str) or not text.strip() or len(text) > MAX_LABEL_LENGTH:
+    text = str(found).strip() if type(found) in (str, int) else ""
+    if not 0 < len(text) <= MAX_LABEL_LENGTH:
         raise wrong(field, found, f"text of 1 to {MAX_LABEL_LENGTH} characters")
-    if re.search(r"[\x00-\x1f\x7f]", text):
+    if not text.isprintable() and re.search(r"[\x00-\x1f\x7f]", text):
         raise InvalidRow(f"{field} {quoted(text)} holds a control character. Remove it.")
     return text
 
@@ -261,12 +286,13 @@ def _tenant(fields: dict[str, Json], defaults: RowDefaults) -> str:
 
 
 def _target(fields: dict[str, Json]) -> Target | None:
-    named = [
-        Target(kind, name) for kind in _TARGET_KINDS if kind in fields and (name := _label(fields, kind))
-    ]
-    if len(named) > 1:
-        raise InvalidRow(f'The row has both "{named[0].kind}" and "{named[1].kind}". Keep one.')
-    return named[0] if named else None
+    target = None
+    for kind in _TARGET_KINDS:
+        if kind in fields and (name := _label(fields, kind)):
+            if target:
+                raise InvalidRow(f'The row has both "{target.kind}" and "{kind}". Keep one.')
+            target = _shared_target(kind, name)
+    return target
 
 
 def _pii(found: Json) -> tuple[str, ...]:

@@ -73,7 +73,11 @@ class Source:
         """The first piece of the text, to look at, and the pieces after it."""
         if self._text is None:
             pieces = _decoded(self.head, self._pieces, encoding)
-            self._text = next(pieces, "").lstrip("\ufeff"), pieces
+            head = next(pieces, "").lstrip("\ufeff")
+            if fence := re.match(r"```\w*(?=[\r\n])", head):  # as copied from a chat
+                pieces = _without_closing_fence(head[fence.end() :], pieces)
+                head = next(pieces)
+            self._text = head, pieces
         return self._text
 
     def seekable(self) -> IO[bytes]:
@@ -120,6 +124,15 @@ def _inflated(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
         raise UnreadableFile("Its gzip data stops before the end. Copy or pack it again.")
 
 
+def _without_closing_fence(held: str, pieces: Iterator[str]) -> Iterator[str]:
+    for piece in pieces:
+        if len(piece) > 16:
+            yield held
+            held = ""
+        held += piece
+    yield held.rstrip().removesuffix("```") if held.rstrip().endswith("```") else held
+
+
 def _decoded(head: bytes, rest: Iterator[bytes], encoding: str | None) -> Iterator[str]:
     marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
     encoding = _checked(encoding) if encoding and not marked else marked or _wide_encoding(head)
@@ -153,7 +166,7 @@ def _decoded(head: bytes, rest: Iterator[bytes], encoding: str | None) -> Iterat
 
 def _checked(encoding: str) -> str:
     try:
-        "a".encode(encoding)
+        "a".encode(encoding, "replace")
     except (LookupError, ValueError):
         raise UnreadableFile(
             f"--encoding {quoted(encoding)} is not known. Give one such as utf-8, cp1252 or shift_jis."

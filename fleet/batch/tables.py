@@ -7,13 +7,14 @@ passed over as a title only on evidence, and a table that can be read two ways i
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from fleet.batch.checking import listed, quoted
 from fleet.batch.records import ReadOptions, Record
 from fleet.batch.rows import field_name
 from fleet.batch.source import UnreadableFile
+from fleet.core.limits import MAX_ROW_BYTES
 
 SAMPLE_ROWS = 60
 SAY_HEADER = "Say which line names the columns with --header-row N, or that none does with --header-row 0."
@@ -84,10 +85,30 @@ def looks_like_data(header: Cells, below: Sequence[Cells]) -> bool:
     return "0" in shapes[0] and len(set(shapes)) == 1 and (bool(below) or shapes[0] == "0")
 
 
-def records_of(
-    sample: list[Cells], rest: Iterator[Cells], options: ReadOptions, *, ragged: bool
-) -> Iterator[Record]:
+def sample_of(rows: Iterator[Cells]) -> tuple[list[Cells], Iterator[Cells]]:
+    """The first rows and the rest. A fault met while looking ahead waits, as --limit may stop short of it."""
+    sample: list[Cells] = []
+    length = 0
+    try:
+        for row in islice(rows, SAMPLE_ROWS):
+            sample.append(row)
+            if (length := length + sum(map(len, row.cells))) > MAX_ROW_BYTES:
+                break
+    except UnreadableFile as error:
+        if len(sample) < 2:
+            raise
+        return sample, _raising(error)
+    return sample, rows
+
+
+def _raising(error: UnreadableFile) -> Iterator[Cells]:
+    yield from ()
+    raise error
+
+
+def records_of(rows: Iterator[Cells], options: ReadOptions, *, ragged: bool) -> Iterator[Record]:
     """Blank rows are already left out. In a `ragged` table, a row's last empty cells may be absent."""
+    sample, rest = sample_of(rows)
     if not sample:
         return
     if options.header_row == 0:

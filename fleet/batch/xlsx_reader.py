@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from functools import partial
-from itertools import islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeAlias, cast
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
@@ -33,8 +32,7 @@ from fleet.batch.source import (
     Source,
     UnreadableFile,
 )
-from fleet.batch.tables import SAMPLE_ROWS, Cells, is_blank, records_of
-from fleet.core.limits import MAX_ROW_BYTES
+from fleet.batch.tables import Cells, is_blank, names_a_column, records_of, sample_of
 
 NumberFormat: TypeAlias = Callable[[str], str]
 
@@ -61,22 +59,19 @@ class XlsxReader:
             with zipfile.ZipFile(source.seekable()) as archive, SpooledTemporaryFile(2**24) as texts:
                 book = _Workbook(archive, texts)
                 first_line = options.header_row or 1
-                rows = (row for row in book.rows(book.sheet(options.sheet)) if row.line >= first_line)
-                yield from records_of(_sample(rows), rows, options, ragged=True)
+                rows = (row for row in book.rows(book.sheet(options)) if row.line >= first_line)
+                yield from records_of(rows, options, ragged=True)
         except _DAMAGE:
             raise UnreadableFile(
                 "It is not an xlsx workbook, or is damaged. Save it again as xlsx or CSV."
             ) from None
 
 
-def _sample(rows: Iterator[Cells]) -> list[Cells]:
-    sample: list[Cells] = []
-    length = 0
-    for row in islice(rows, SAMPLE_ROWS):
-        sample.append(row)
-        if (length := length + sum(map(len, row.cells))) > MAX_ROW_BYTES:
-            break
-    return sample
+def _is_note(sample: list[Cells], options: ReadOptions) -> bool:
+    """A few lines of prose down one column, which no header introduces."""
+    if len(sample) > 10 or any(len(row.cells) > 1 or names_a_column(row, options) for row in sample):
+        return False
+    return len(sample) == 1 or " " in sample[0].cells[0].strip()
 
 
 class _Workbook:
@@ -102,14 +97,18 @@ class _Workbook:
             for item in self._elements(part, "si"):
                 self._text_ends.append(self._text_ends[-1] + texts.write(_text_of(item).encode()))
 
-    def sheet(self, wanted: str | None) -> str:
-        """The part that holds the chosen sheet, or else the only visible one that has anything in it."""
-        names = list(self._sheets)
+    def sheet(self, options: ReadOptions) -> str:
+        """The part that holds the chosen sheet, or else the only visible one with more than notes in it."""
+        names, wanted = list(self._sheets), options.sheet
         if wanted is None:
-            used = [n for n in names if n not in self._hidden and next(self.rows(self._sheets[n]), None)]
-            if len(used) > 1:
+            used, tables = [], []
+            for name in (name for name in names if name not in self._hidden):
+                if sample := sample_of(self.rows(self._sheets[name]))[0]:
+                    used.append(name)
+                    tables += [] if _is_note(sample, options) else [name]
+            if len(used) > 1 and len(tables) != 1:
                 raise UnreadableFile(f"It has the sheets {listed(used)}. Choose one with --sheet.")
-            return self._sheets[(used or names)[0]]
+            return self._sheets[(tables or used or names)[0]]
         for position, name in enumerate(names, 1):
             if name.strip().lower() == wanted.strip().lower() or (
                 wanted == str(position) and wanted not in names
