@@ -1,7 +1,7 @@
 """All that has been read of a project so far, against which the next file's references are checked."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import filter as matching
 from pathlib import Path
@@ -36,15 +36,14 @@ class Catalog:
     config: Config
     toolbox: Toolbox
     secrets: SecretValues
-    names: dict[
-        TargetKind, Collection[str]
-    ]  # known before any of them is read, since they refer to each other
+    names: Mapping[TargetKind, Collection[str]]  # known before any is read, as they refer to each other
     extensions: Extensions = field(default_factory=Extensions)
     invariants: str = ""
     skills: dict[str, str] = field(default_factory=dict)
     plugins: dict[str, list[str]] = field(default_factory=dict)  # their skills
     packs: dict[str, Pack] = field(default_factory=dict)
     contracts: dict[str, Contract] = field(default_factory=dict)
+    contract_files: dict[str, str] = field(default_factory=dict)  # by the name that each declares
     drafts: dict[Target, Draft] = field(default_factory=dict)
 
     def target(self, kind: TargetKind, node: Node) -> Target | None:

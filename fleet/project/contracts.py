@@ -13,6 +13,7 @@ _HOLDS_DATA = ("const", "enum", "default", "examples")  # where "$ref" is a valu
 
 
 def read_contract(name: str, file: Node, catalog: Catalog) -> Contract:
+    catalog.contract_files[file["name"].text(name)] = name
     if file["custom_rules"]:
         file["custom_rules"].warn("Nothing enforces custom_rules. To have one checked, write a validator.")
     commands, functions = [], []

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from fleet.core.plans import Target
+from fleet.core.plans import Target, TargetKind
 from fleet.core.policy import FleetPolicy, RateLimit
 from fleet.errors import Refused
 from fleet.privacy.detector import Detectors, PrivacySettings
 from fleet.privacy.secrets import SecretFilter
 from fleet.project import crosschecks
 from fleet.project.agents import read_agent, read_sequence
-from fleet.project.catalog import Catalog
+from fleet.project.catalog import Catalog, Draft
 from fleet.project.config import read_config
 from fleet.project.contracts import read_contract
 from fleet.project.folder import Folder
@@ -43,6 +43,11 @@ __all__ = ["Problem", "check_project", "load_project"]
 
 T = TypeVar("T")
 
+_PLAN_READERS: dict[TargetKind, Callable[[str, Node, Catalog], Draft]] = {
+    "agent": read_agent,
+    "sequence": read_sequence,
+    "pipeline": read_pipeline,  # last, since a stage builds on its agent or sequence
+}
 _EXPANDED = ("agent", "integration", "trigger")
 _STRICT = ("contract", "pipeline", "sequence")  # where an ignored key could be a dropped check
 _NAMED = ("agent", "contract", "pipeline", "sequence", "tool")
@@ -69,10 +74,9 @@ def _read_project(folder: Folder) -> Project:
     code = ProjectCode(folder.root, folder.config_dir / "tools")
     config = read_config(_single(folder, "config", expands=True), folder.root)
     config.file.close()
-    agents, sequences = folder.files("agents", "agent"), folder.files("sequences", "sequence")
     toolbox = Toolbox(Registry.with_builtins(config.sandbox))
-    names = {"agent": agents, "pipeline": folder.files("pipelines", "pipeline"), "sequence": sequences}
-    catalog = Catalog(folder, config, toolbox, SecretValues(), names)  # type: ignore[arg-type]
+    names = {kind: list(folder.files(f"{kind}s", kind)) for kind in _PLAN_READERS}
+    catalog = Catalog(folder, config, toolbox, SecretValues(), names)
 
     read_python_tools(code, catalog)
     _read_all(catalog, "tool", read_tool_file)
@@ -108,17 +112,14 @@ def _read_project(folder: Folder) -> Project:
 
 def _read_plans(catalog: Catalog) -> MockScript:
     """Contracts, the plans that use them, and the mock's script for both."""
-    contracts = _read_all(
-        catalog, "contract", lambda *given: (given[1]["name"].text(""), read_contract(*given))
-    )
-    catalog.contracts = {name: contract for name, (_, contract) in contracts.items()}
-    for kind, read in (("agent", read_agent), ("sequence", read_sequence), ("pipeline", read_pipeline)):
+    catalog.contracts = _read_all(catalog, "contract", read_contract)
+    for kind, read in _PLAN_READERS.items():
         drafts = _read_all(catalog, kind, read)
-        catalog.drafts |= {Target(kind, name): draft for name, draft in drafts.items()}  # type: ignore[arg-type]
+        catalog.drafts |= {Target(kind, name): draft for name, draft in drafts.items()}
     crosschecks.find_cycles(catalog)
     crosschecks.find_hopeless_contracts(catalog)
     file = _single(catalog.folder, "mock")
-    mock = read_mock(file, catalog, {declared: name for name, (declared, _) in contracts.items()})
+    mock = read_mock(file, catalog)
     file.close()
     return mock
 

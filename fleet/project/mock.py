@@ -8,8 +8,7 @@ from fleet.providers.mock import MockCall, MockReply, MockScript, MockStage
 from fleet.toolkit.names import canonical
 
 
-def read_mock(file: Node, catalog: Catalog, contract_files: dict[str, str]) -> MockScript:
-    """`contract_files` gives the file's name for each name that a contract declares."""
+def read_mock(file: Node, catalog: Catalog) -> MockScript:
     agents, stages = {}, {}
     # These are warnings: a stale script must not stop a project that runs on a real model.
     for name, node in file["agents"].entries().items():
@@ -18,7 +17,7 @@ def read_mock(file: Node, catalog: Catalog, contract_files: dict[str, str]) -> M
         agents[name] = tuple(_reply(item, catalog) for item in node.items())
     in_use = {*catalog.contracts, *(d.plan.contract.name for d in catalog.drafts.values() if d.plan.contract)}
     for name, node in file["stages"].entries().items():
-        contract = name if name in in_use else contract_files.get(name, name)
+        contract = name if name in in_use else catalog.contract_files.get(name, name)
         if contract not in in_use:
             node.warn(no_such("contract", name, in_use, "Entries under `stages` are named for contracts."))
         stages[contract] = MockStage(node["output"].json(), _calls(node["tool_calls"], catalog))

@@ -110,8 +110,13 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     mark = error.context_mark if unclosed else error.problem_mark
     index = min(mark.line if mark else 0, len(lines) - 1)
     indentation = lines[index].removesuffix(lines[index].lstrip())
+    pasted = [n for n in range(max(index - 1, 0), index + 1) if ":\u00a0" in lines[n]]
     if indentation.strip(" "):
         remedy = _PLAIN_SPACES
+    elif pasted:
+        index, remedy = pasted[0], "A no-break space follows the colon. Replace it with a plain one."
+    elif lines[index].startswith("```"):
+        remedy = "Remove the Markdown fence around it."
     elif "nesting" in str(error.problem):
         remedy = _TOO_DEEP
     elif error.context_mark and "flow" in str(error.context):

@@ -164,16 +164,17 @@ def _need(spec: ToolSpec, others: list[str], catalog: Catalog) -> str | None:
 
 def read_python_tools(code: ProjectCode, catalog: Catalog) -> None:
     report, modules = catalog.folder.report, dict(code.scan(catalog.folder))
-    scanned = {module.__name__ for module in modules.values() if module}
+    tools = {module.__name__: list(_tools_in(module)) for module in modules.values() if module}
     for file, module in modules.items():
         if module is None:
             with suppress(OSError):
                 functions = _FUNCTION_NAME.findall(file.read_text(errors="replace"))
                 catalog.toolbox.broken.update((file.stem, *functions))
             continue
-        for tool in _tools_in(module):
+        for tool in tools[module.__name__]:
             # A tool that this file only imports belongs to the file that defines it.
-            if getattr(tool, "__module__", None) in scanned - {module.__name__}:
+            home = getattr(tool, "__module__", "")
+            if home != module.__name__ and tool in tools.get(home, ()):
                 continue
             try:
                 catalog.toolbox.registry.add(tool, file.stem)

@@ -90,6 +90,8 @@ BOMB = "name: a\nx0: &x0 [a, a, a]\n" + "".join(
         ("name: a\nmodel: m\nmodel: n", 3, '"model" is already set on line 2'),
         ("name: a\nlimits:\n\tmax_steps: 3", 3, "Indent with plain spaces"),
         ("name: a\nlimits:\n\u00a0\u00a0max_cost: 3", 3, "no-break space"),
+        ("name:\u00a0a\nmodel: m", 1, "no-break space follows"),
+        ("```yaml\nname: a\n```", 1, "Markdown fence"),
         ("name: a\nsystem_prompt: Answer: briefly", 2, "quote any value"),
         ('name: a\nsystem_prompt: "open\nmodel: m\n', 2, "Close the quote"),
         ("name: a\ntools: [x\nmodel: m", 3, "bracket opened on line 2"),

@@ -117,6 +117,14 @@ def test_a_file_grants_the_tools_it_defines_and_not_those_it_imports(load, check
     assert error.startswith("tools/twin.py, line 2: error: Two tools are named wipe")
 
 
+def test_a_tool_made_by_another_files_factory_is_found(load):
+    factory = HEAD + "def finder(name):\n    def find(): ...\n    return tool(find, name=name)"
+    orders = HEAD + "from factory import finder\nfind = finder('find_order')"
+    assert granted(load({"tools/factory.py": factory, "tools/orders.py": orders, **allowing("orders")})) == [
+        "find_order"
+    ]
+
+
 def test_extensions_are_found_once_however_often_they_are_imported(load):
     marks = "from fleet.toolkit.extensions import hook, validator\n"
     project = load(
