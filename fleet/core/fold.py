@@ -10,7 +10,7 @@ from typing import assert_never
 
 from fleet.core import backoff
 from fleet.core import events as e
-from fleet.core.messages import Message, Text, ToolCall, ToolResult
+from fleet.core.messages import Message, Opaque, Text, ToolCall, ToolResult
 from fleet.core.plans import Agent, Definition, Pipeline, Script
 from fleet.core.state import COMPLETED, Attempt, Brood, Call, Ending, Question, Run, Used
 from fleet.core.tools import offered_tools, script_spec
@@ -52,6 +52,8 @@ def start(run_id: str, definition: Definition, first: e.Entry) -> Run:
 
 def own_messages(run: Run) -> tuple[Message, ...]:
     """The job as a conversation. An `Opened` without messages stands for this, so it must never change."""
+    if run.job.request:
+        return (Message("user", (Opaque(run.job.request.body),)),)
     return run.job.messages or (Message.user(as_text(run.job.input)),)
 
 
@@ -273,7 +275,7 @@ def _decided(run: Run, event: e.Decided) -> None:
     call = _touch(run, question.asked.call)
     call.question = None
     if event.approved and event.result is None:
-        call.cleared, call.unknown = True, None
+        call.cleared, call.may_repeat, call.unknown = True, call.unknown is not None, None
     elif event.approved or question.asked.reason == "waiting_approval":
         call.decision = event
     else:

@@ -59,6 +59,7 @@ class Call:
     question: Question | None = None
     decision: Decided | None = None  # one that answers the call in place of running it
     unknown: ToolInterrupted | None = None
+    may_repeat: bool = False  # a person has said to run it although it may already have run
     timeouts: int = 0
     deferrals: int = 0
     not_before_ms: int = 0

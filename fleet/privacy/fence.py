@@ -26,3 +26,9 @@ _TAG = re.compile(
 def fence(text: str, source: str) -> str:
     name = html.escape(" ".join(source.split()))
     return f'<tool_result source="{name}">\n{_TAG.sub("&lt;", text)}\n</tool_result>'
+
+
+def unfenced(content: str) -> str:
+    """The text inside a fence, with whatever follows it."""
+    opening, _, rest = content.partition("\n")
+    return rest.replace("\n</tool_result>", "", 1) if opening.startswith("<tool_result ") else content

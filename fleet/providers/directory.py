@@ -86,6 +86,10 @@ class Providers:
         if problem := _problem(self.settings(name)):
             raise Refused(problem)
 
+    def problems(self) -> dict[str, str]:
+        """Why each provider that cannot be used here cannot."""
+        return {name: problem for name, entry in self._settings.items() if (problem := _problem(entry))}
+
     def get(self, name: str, wire: Wire | None = None) -> Provider:
         """The provider's client; with `wire`, one that takes verbatim requests of that protocol."""
         settings = self.settings(name)

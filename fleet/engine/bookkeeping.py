@@ -1,0 +1,75 @@
+"""What the store must be told about events and moves, since it reads neither."""
+
+from fleet.core import events as e
+from fleet.core.actions import Park
+from fleet.core.backoff import MAX_RETRY_AFTER_MS
+from fleet.core.plans import Agent, Pipeline, Plan
+from fleet.core.state import Run
+from fleet.core.usage import Usage
+from fleet.store.leases import Bill, Happened, Wait
+
+_COOL_MS = 1000
+
+
+def first_need(plan: Plan) -> str:
+    """The lane that a new run joins."""
+    return f"model:{plan.routes[0]}" if isinstance(plan, Agent) and plan.routes else ""
+
+
+def note(happened: Happened, run: Run, event: e.Event) -> None:
+    """To be called before the event is applied."""
+    match event:
+        case e.ModelAnswered():
+            happened.settles = happened.progressed = True
+            happened.bill = None if event.estimated else _bill(event.usage)
+        case e.ModelFailed():
+            assert run.model_call
+            happened.settles, happened.bill = True, None if event.unconfirmed else Bill()
+            route = run.model_call.route
+            if event.kind in ("throttled", "unreachable"):
+                limit = f"model:{route}" if event.kind == "throttled" else f"provider:{route.provider}"
+                happened.cools = limit, min(event.retry_after_ms or _COOL_MS, MAX_RETRY_AFTER_MS)
+            elif event.kind in ("bad_key", "no_credit"):
+                happened.pauses_provider = route.provider, event.error
+        case e.ToolAnswered() if event.ran:
+            happened.progressed = True
+            happened.tool_outcomes.append((run.calls[event.call].request.name, not event.is_error))
+        case e.Paused():
+            happened.pauses = True
+        case e.Opened() if isinstance(run.plan, Pipeline) and run.started_ms is None:
+            happened.notices.append("pipeline.start")
+
+
+def wait_for(run: Run, park: Park) -> Wait:
+    backs_off = park.reason == "waiting_provider" and isinstance(run.plan, Agent)
+    return Wait(
+        park.reason,
+        need=f"model:{run.plan.routes[run.route_index]}" if backs_off and isinstance(run.plan, Agent) else "",
+        until_ms=park.until_ms,
+        question=run.question.position if run.question else None,
+        note=park.note,
+        cancels_children=park.cancel_children,
+    )
+
+
+def wait_for_worker(definition: str, lack: str) -> Wait:
+    """All the runs of that definition wait a moment together, so that this worker does not spin on them."""
+    return Wait("waiting_worker", need=f"worker:{definition}", note=lack, cool_ms=_COOL_MS)
+
+
+def closing_notices(run: Run, succeeded: bool) -> list[str]:
+    kinds = ["pipeline"] * isinstance(run.plan, Pipeline) + ["stage"] * (run.lineage.stage is not None)
+    return [f"{kind}.{'complete' if succeeded else 'failed'}" for kind in kinds]
+
+
+def _bill(usage: Usage) -> Bill:
+    counts = {
+        "model_calls": 1,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "nanos": usage.cost_nanos,
+        "unpriced_calls": int(usage.cost_nanos is None),
+    }
+    return Bill(usage.cost_nanos or 0, usage.total_tokens, {name: n for name, n in counts.items() if n})

@@ -1,0 +1,138 @@
+"""Drives one leased run until it parks or ends: decide, perform, commit."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from fleet.core import events as e
+from fleet.core.actions import Child, Park
+from fleet.core.decide import decide
+from fleet.core.memory import PastTurn
+from fleet.core.plans import Agent
+from fleet.engine import bookkeeping, signals
+from fleet.engine.host import RedisHost
+from fleet.engine.lease import Lease
+from fleet.perform.context import Context
+from fleet.perform.dispatch import perform, take_effect
+from fleet.perform.step import Lacking, Step
+from fleet.store import memory
+from fleet.store.codec import Unreadable
+from fleet.store.connection import Store
+from fleet.store.leases import Begin, Committed, End, Hold, NewChild, Wait
+
+HAND_BACK = Wait()
+
+
+class Drive:
+    def __init__(
+        self, store: Store, host: RedisHost, lease: Lease, context: Context, is_draining: Callable[[], bool]
+    ) -> None:
+        self.has_progressed = False
+        self._store, self._host, self._lease, self._context = store, host, lease, context
+        self._run, self._is_draining = context.run, is_draining
+        self._workspace_recorded = context.has_workspace
+        self._model_calls = 0
+
+    async def until_released(self) -> Committed:
+        while True:
+            try:
+                await self._read_signals()
+                committed = await self._advance()
+            except (Lacking, Unreadable) as lack:
+                return await self._commit(
+                    bookkeeping.wait_for_worker(self._run.submitted.definition, str(lack))
+                )
+            if committed and committed.outcome in ("parked", "finished"):
+                return committed
+
+    async def _read_signals(self) -> None:
+        host = self._host
+        if unread := host.signals:
+            host.record(await host.patiently(lambda: signals.events_of(self._store, self._run, unread)))
+            host.happened.signals_read += unread
+            host.signals = {}
+
+    async def _advance(self) -> Committed | None:
+        action = decide(self._run, self._host.now_ms())
+        if isinstance(action, Park):
+            return await self._commit(bookkeeping.wait_for(self._run, action))
+        step = await perform(self._context, action)
+        self._host.record(step.facts)
+        if step.intent and isinstance(step.intent[0], e.Finished):
+            return await self._finish(step.intent[0])
+        if not (step.intent or step.effect):
+            return None
+        return await (self._commit(HAND_BACK) if self._is_draining() else self._begin(step))
+
+    async def _begin(self, step: Step) -> Committed:
+        intent, codec = self._host.place(step.intent), self._store.codec
+        call = next((event for event in step.intent if isinstance(event, e.ModelCalled)), None)
+        begin = Begin(
+            [codec.encode_entry(entry) for entry in intent],
+            step.need,
+            hold=Hold(call.hold_nanos, call.hold_tokens, self._run.caps) if call else None,
+            likely_tokens=step.likely_tokens,
+            charges_turn=call is not None and self._model_calls > 0,  # the claim paid for the first
+            memo=step.memo and (step.memo[0], codec.encode(step.memo[1])),
+            children=[self._new_child(child) for child in step.spawn.children] if step.spawn else (),
+            pace=step.spawn.pace if step.spawn else None,
+        )
+        committed = await self._commit(begin, intent)
+        if shortfall := committed.exhausted:
+            is_tenants = shortfall.account.startswith("tenant:")
+            self._host.record([e.Halted("budget" if is_tenants else "max_cost", str(shortfall))])
+        elif committed.unpriced and call:
+            self._host.record([e.Halted("error", self._why_unpriced(call))])
+        elif committed.outcome == "begun" and step.effect:
+            self._model_calls += call is not None
+            await self._take_effect(step)
+        return committed
+
+    async def _take_effect(self, step: Step) -> None:
+        self._lease.begin_step(step.seconds)
+        try:
+            self._host.record(await take_effect(self._context, step))
+            return
+        except asyncio.CancelledError:
+            if not self._lease.interrupted:
+                raise
+        finally:
+            self._lease.end_step()
+        await self._commit(None)  # to hear why it was interrupted
+
+    async def _finish(self, finished: e.Finished) -> Committed:
+        run, result, codec = self._run, finished.result, self._store.codec
+        intent, history = self._host.place([finished]), None
+        if run.job.session and result.ok and run.attempt and isinstance(run.plan, Agent):
+            history = codec.encode(PastTurn(tuple(m.portable() for m in run.attempt.transcript), run.privacy))
+        is_reusable = result.ok and run.lineage.reusable
+        end = End(
+            [codec.encode_entry(intent[0])],
+            result.status,
+            result.stop_reason or "",
+            history,
+            reusable_as=memory.reuse_name(self._store, run.submitted) if is_reusable else None,
+            notices=bookkeeping.closing_notices(run, result.ok),
+        )
+        return await self._commit(end, intent)
+
+    async def _commit(self, move: Begin | Wait | End | None, intent: Sequence[e.Entry] = ()) -> Committed:
+        happened = self._host.happened
+        happened.has_workspace = self._context.has_workspace and not self._workspace_recorded
+        self._workspace_recorded = self._context.has_workspace
+        committed = await self._host.commit(move, intent)
+        self.has_progressed |= happened.progressed
+        return committed
+
+    def _new_child(self, child: Child) -> NewChild:
+        if child.submitted is None:
+            return NewChild(child.id)
+        assert child.submitted.job.target
+        plan = self._run.definition.plan(child.submitted.job.target)
+        entry = self._store.codec.encode_entry(e.Entry(child.submitted, self._host.now_ms()))
+        return NewChild(child.id, plan.queue, bookkeeping.first_need(plan), entry)
+
+    def _why_unpriced(self, call: e.ModelCalled) -> str:
+        prices = self._context.project.prices
+        if prices.worst_case_nanos(call.route, 1, 1) is None:
+            return prices.how_to_price(call.route)
+        return "The request has a tool that the provider runs and bills by itself, so no money limit can bound it."

@@ -1,0 +1,172 @@
+"""Claims runs in fair order and drives each, on one event loop, for as many slots as ask it to."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from time import monotonic
+
+from fleet.core import fold
+from fleet.core.events import Halted, Submitted
+from fleet.core.values import Json
+from fleet.engine import bookkeeping
+from fleet.engine.drive import Drive
+from fleet.engine.host import RedisHost
+from fleet.engine.lease import Heartbeat, Lease, LeaseLost
+from fleet.engine.shared import VaultReader
+from fleet.errors import Unavailable
+from fleet.perform.context import Context
+from fleet.perform.hooks import Observers
+from fleet.project.project import Project
+from fleet.store import keys, leases
+from fleet.store.codec import Unreadable
+from fleet.store.connection import Store
+from fleet.store.definitions import Definitions
+from fleet.store.leases import Claim, Happened
+from fleet.telemetry.watcher import Unwatched, Watcher
+
+DEATHS_THAT_CONDEMN = 5  # two among other runs, then three as its worker's only suspect
+_log = logging.getLogger("fleet.engine")
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        project: Project,
+        *,
+        queues: Sequence[str],
+        slots: int,
+        lease_seconds: float,
+        watcher: Watcher | None = None,
+    ) -> None:
+        """With no `queues` it only sees off cancelled runs, and is not counted as a worker."""
+        self.id = secrets.token_hex(5)
+        self.store, self.project, self.queues, self.slots = store, project, list(queues), slots
+        self.definitions = Definitions(store)
+        self.observers = Observers(project.extensions.hooks)
+        self.busy = 0  # slots that are claiming or driving
+        self.draining = False
+        self._lease_seconds, self._watcher = lease_seconds, watcher or Unwatched()
+        self._leases: dict[str, Lease] = {}
+        self._claims = count()
+        self._unusable = project.providers.problems()
+        self._vaults = VaultReader(store)
+        self._suspect: Drive | str | None = None  # the one being driven, or the token that may bring one
+        self.heartbeat = Heartbeat(store.address, lease_seconds, self._leases, self._describe)
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._leases)
+
+    @property
+    def takes_suspect(self) -> bool:
+        return self._suspect is None or (isinstance(self._suspect, Drive) and self._suspect.has_progressed)
+
+    async def advance(self, on_claim: Callable[[str], None] = lambda _: None) -> int:
+        """Fill one slot with run after run, until none is ready. Returns how many it drove."""
+        self.busy += 1
+        driven = 0
+        try:
+            while not self.draining:
+                found, more = await self._claim_and_drive(on_claim)
+                driven += found
+                if not (found or more):
+                    break
+        except Unavailable as error:
+            _log.warning("%s", error)  # housekeeping wakes a slot again when Redis is back
+        finally:
+            self.busy -= 1
+        return driven
+
+    def interrupt(self, tokens: Sequence[str] | None = None) -> None:
+        """Cut short the steps in flight under these leases, or under all."""
+        for token in list(self._leases) if tokens is None else tokens:
+            if lease := self._leases.get(token):
+                lease.interrupt()
+
+    async def aclose(self) -> None:
+        await self.observers.flush(2)
+        await asyncio.to_thread(self.heartbeat.stop)
+        if self.queues:
+            await leases.sign_off(self.store, self.id)
+
+    async def _claim_and_drive(self, on_claim: Callable[[str], None]) -> tuple[bool, bool]:
+        number = next(self._claims)
+        token, first = f"{self.id}-{number}", number % max(1, len(self.queues))
+        if takes_suspect := self.takes_suspect:
+            self._suspect = token
+        try:
+            lease = Lease(token, self._lease_seconds, monotonic())
+            claim, more = await leases.claim_next(
+                self.store,
+                token,
+                [keys.CANCELLED_QUEUE, *self.queues[first:], *self.queues[:first]],
+                lease_ms=round(self._lease_seconds * 1000),
+                takes_suspect=takes_suspect,
+                looks_ahead=self.busy < self.slots,
+            )
+            if claim is None:
+                return False, more is not None
+            if takes_suspect and not claim.suspected:
+                self._suspect = None
+            if more and self.busy < self.slots:
+                self.store.wake({more: min(2, self.slots - self.busy)})  # so the slots fill by doubling
+            on_claim(claim.run_id)
+            self._leases[token] = lease
+            await self._drive(claim, lease)
+            return True, True
+        finally:
+            self._leases.pop(token, None)
+            if self._suspect == token:
+                self._suspect = None
+
+    async def _drive(self, claim: Claim, lease: Lease) -> None:
+        try:
+            journal = [self.store.codec.decode_entry(payload) for payload in claim.journal]
+            submitted = journal[0].event
+            assert isinstance(submitted, Submitted)
+            run = fold.fold(claim.run_id, await self.definitions.get(submitted.definition), journal)
+        except Unreadable as lack:
+            wait = bookkeeping.wait_for_worker("format", str(lack))
+            await leases.commit_if_leased(self.store, claim.run_id, lease.token, 1, Happened(), wait)
+            return
+
+        host = RedisHost(self.store, self._vaults, self._watcher, lease, claim, run, journal)
+        context = Context(run, self.project, host, self.observers, claim.anonymize, claim.has_workspace)
+        drive = Drive(self.store, host, lease, context, lambda: self.draining)
+        if claim.suspected:
+            self._suspect = drive
+        if claim.deaths >= DEATHS_THAT_CONDEMN and not run.result:
+            host.record([Halted("crashed", f"Its worker died {claim.deaths} times while running it.")])
+        self._watcher.claimed(host.stint)
+        try:
+            committed = await drive.until_released()
+            ended = committed.outcome == "finished"
+            self._watcher.released(host.stint, "finished" if ended else "parked", committed.reason)
+        except LeaseLost:
+            self._watcher.released(host.stint, "lost", None)
+        except Exception:
+            # The lease lapses and another worker tries. A fault that always recurs ends the run as crashed.
+            _log.exception("Run %s met a fault in Fleet itself.", run.id)
+            self._watcher.released(host.stint, "lost", None)
+        finally:
+            if self._suspect is drive:
+                self._suspect = None
+
+    def _describe(self) -> Mapping[str, Json] | None:
+        if not self.queues:
+            return None
+        return {
+            "id": self.id,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "queues": self.queues,
+            "slots": self.slots,
+            "running": self.in_flight,
+            "draining": self.draining,
+            "unusable": self._unusable,
+        }

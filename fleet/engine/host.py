@@ -1,0 +1,142 @@
+"""A leased run's link to Redis: what has happened since its last commit, and the commit that stores it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
+from typing import Literal, TypeVar
+
+from fleet.core import fold
+from fleet.core.events import Entry, Event
+from fleet.core.jobs import Result
+from fleet.core.lineage import parent_id
+from fleet.core.memory import Memo, PastTurn
+from fleet.core.state import Run
+from fleet.engine import bookkeeping
+from fleet.engine.lease import Lease, LeaseLost
+from fleet.engine.shared import Broadcast, SharedVault, VaultReader
+from fleet.errors import Unavailable
+from fleet.perform.step import DeltaKind
+from fleet.privacy.vault import Vault
+from fleet.store import leases, memory
+from fleet.store.connection import Store
+from fleet.store.leases import Begin, Claim, Committed, End, Happened, Wait
+from fleet.store.live import Delta
+from fleet.store.runs import read_standings
+from fleet.telemetry.watcher import Stint, Watcher
+
+T = TypeVar("T")
+
+_TRACE_GRACE_MS = 30_000  # after which another worker exports what this one has not
+
+
+class RedisHost:
+    def __init__(
+        self,
+        store: Store,
+        vaults: VaultReader,
+        watcher: Watcher,
+        lease: Lease,
+        claim: Claim,
+        run: Run,
+        journal: list[Entry],
+    ) -> None:
+        self.signals = claim.signals
+        self.watched = False
+        self.happened = Happened()
+        self.stint = Stint(run, journal, len(journal), claim.batch, claim.waited_ms)
+        self._store, self._watcher, self._lease = store, watcher, lease
+        self._run, self._journal, self._scope = run, journal, claim.scope
+        self._clock_offset_ms = claim.now_ms - monotonic() * 1000
+        self._uncommitted: list[Entry] = []
+        self._commits = 0
+        self._history: Sequence[PastTurn] | None = None if run.job.session else ()
+        self._vault = SharedVault(
+            store, vaults, claim.scope, may_have_entries=claim.scope != run.id or run.length > 1
+        )
+        self._broadcast = Broadcast(store, run.id)
+
+    def record(self, events: Sequence[Event]) -> None:
+        for event in events:
+            entry = fold.place(self._run, event, self.now_ms())
+            self.happened.entries.append(self._store.codec.encode_entry(entry))
+            bookkeeping.note(self.happened, self._run, event)
+            fold.apply(self._run, entry)
+            self._uncommitted.append(entry)
+
+    def place(self, intent: Sequence[Event]) -> list[Entry]:
+        """Entries for events that become part of the run only if the store accepts them."""
+        return [fold.place(self._run, event, self.now_ms()) for event in intent]
+
+    async def commit(self, move: Begin | Wait | End | None, intent: Sequence[Entry] = ()) -> Committed:
+        happened, self.happened, self._commits = self.happened, Happened(), self._commits + 1
+        happened.vault = self._vault.take_new()
+        if self._watcher.traces and (self._commits == 1 or not isinstance(move, Begin)):
+            happened.untraced = self.stint.name, _TRACE_GRACE_MS
+        await self._broadcast.flush()
+        run_id, token, number = self._run.id, self._lease.token, self._commits
+        committed = await self.patiently(
+            lambda: leases.commit_if_leased(self._store, run_id, token, number, happened, move)
+        )
+        if committed.outcome == "lost":
+            raise LeaseLost
+
+        start = len(self._journal)
+        self._journal += self._uncommitted
+        self._uncommitted = []
+        for entry in intent if committed.outcome in ("begun", "finished") else ():
+            fold.apply(self._run, entry)
+            self._journal.append(entry)
+        self.signals, self.watched = committed.signals, committed.watched
+        self._watcher.committed(self.stint, start)
+        return committed
+
+    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Ride out a Redis that is away, for as long as the lease lasts."""
+        while True:
+            self._lease.check()
+            try:
+                return await call()
+            except Unavailable:
+                await asyncio.sleep(0.1)
+
+    def now_ms(self) -> int:
+        """By Redis's clock, as it was at the claim."""
+        return int(monotonic() * 1000 + self._clock_offset_ms)
+
+    def show(self, kind: DeltaKind, text: str) -> None:
+        if self.watched:
+            self._broadcast.send(Delta(kind, text, self._run.length - 1))
+
+    def digest(self, data: bytes) -> str:
+        return self._store.digest("memo", self._scope.encode() + data).hex()
+
+    def traceparent(self, position: int) -> str | None:
+        return self._watcher.traceparent(self._run, position)
+
+    def found(self, kind: Literal["masked", "injection"], counts: dict[str, int]) -> None:
+        self._watcher.found(kind, counts)
+
+    async def save(self) -> None:
+        if self._uncommitted:
+            await self.commit(None)
+
+    async def vault(self) -> Vault:
+        has_kin = self._run.family.size > 0 or parent_id(self._run.id) is not None
+        return await self.patiently(lambda: self._vault.get(has_kin=has_kin))
+
+    async def history(self) -> Sequence[PastTurn]:
+        if self._history is None:
+            self._history = await self.patiently(lambda: memory.history(self._store, self._scope))
+        return self._history
+
+    async def recall(self, name: str) -> Memo | None:
+        return await self.patiently(lambda: memory.memo(self._store, self._scope, name))
+
+    def remember(self, name: str, memo: Memo | None) -> None:
+        self.happened.memos[name] = self._store.codec.encode(memo) if memo else b""
+
+    async def earlier_success(self) -> Result | None:
+        name = memory.reuse_name(self._store, self._run.submitted)
+        run_id = await self.patiently(lambda: memory.reusable_run(self._store, name))
+        [standing] = await self.patiently(lambda: read_standings(self._store, [run_id])) if run_id else [None]
+        return standing.result if standing and standing.result.ok else None

@@ -1,0 +1,108 @@
+"""A worker's own view of its leases, and the thread that renews them.
+
+The local clock is always ahead of Redis's: a lease is taken to have begun before the call that
+granted or renewed it was sent. So a worker that wakes from a freeze knows that it has lost its
+runs without asking. Renewal has its own thread, because a busy event loop must not cost a lease.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from time import monotonic
+
+from redis.exceptions import RedisError
+
+from fleet.core.values import Json
+from fleet.errors import FleetError
+from fleet.store import leases
+from fleet.store.address import Address
+
+BETWEEN_STEPS_SECONDS = 300  # for users' hooks and rules, and for masking a large text
+_PAST_DEADLINE_SECONDS = 30
+_log = logging.getLogger("fleet.lease")
+
+
+class LeaseLost(FleetError):
+    """The run is no longer this worker's."""
+
+
+class Lease:
+    def __init__(self, token: str, seconds: float, asked_at: float) -> None:
+        self.token = token
+        self.valid_until = asked_at + seconds
+        self.needed_until = asked_at + BETWEEN_STEPS_SECONDS
+        self.interrupted = False
+        self._task = asyncio.current_task()
+        self._in_step = False
+
+    def check(self) -> None:
+        if monotonic() >= self.valid_until:
+            raise LeaseLost
+
+    def begin_step(self, seconds: float | None) -> None:
+        """From here the lease is renewed until the step's deadline has passed, and no longer."""
+        self.check()
+        self.needed_until = math.inf if seconds is None else monotonic() + seconds + _PAST_DEADLINE_SECONDS
+        self._in_step = True
+
+    def end_step(self) -> None:
+        self._in_step, self.needed_until = False, monotonic() + BETWEEN_STEPS_SECONDS
+        if self.interrupted and self._task:
+            self._task.uncancel()
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        """Stop the step in flight, if there is one. To be called on the loop."""
+        if self._in_step and not self.interrupted and self._task:
+            self.interrupted = True
+            self._task.cancel()
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        address: Address,
+        seconds: float,
+        held: Mapping[str, Lease],
+        describe: Callable[[], Mapping[str, Json] | None],
+    ) -> None:
+        self.last_success = monotonic()
+        self._client = address.connect_blocking(reply_seconds=max(1, seconds / 3))
+        self._seconds, self._held, self._describe = seconds, held, describe
+        self._loop = asyncio.get_running_loop()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._beat_until_stopped, name="fleet-heartbeat", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._client.close()
+
+    def _beat_until_stopped(self) -> None:
+        while not self._stopping.wait(min(self._seconds / 4, 2) if self._beat() else 0.1):
+            pass
+
+    def _beat(self) -> bool:
+        sent_at = monotonic()
+        held = list(self._held.values())
+        wanted = [lease for lease in held if sent_at < min(lease.valid_until, lease.needed_until)]
+        try:
+            tokens = [lease.token for lease in wanted]
+            lost = leases.renew(self._client, tokens, round(self._seconds * 1000), self._describe())
+        except (RedisError, OSError) as error:
+            _log.debug("Leases could not be renewed: %s", error)
+            return False
+        else:
+            self.last_success = sent_at
+            for lease in wanted:
+                lease.valid_until = 0 if lease.token in lost else sent_at + self._seconds
+            return True
+        finally:
+            for lease in held:
+                if lease.valid_until <= monotonic():
+                    with suppress(RuntimeError):  # the loop has closed
+                        self._loop.call_soon_threadsafe(lease.interrupt)

@@ -1,0 +1,92 @@
+"""What a run shares with its tree or session, read as late as possible and written with its commits."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fleet.core.memory import VaultEntries
+from fleet.errors import Unavailable
+from fleet.privacy.vault import Vault
+from fleet.store import live, memory
+from fleet.store.connection import Store
+
+_MOST_VAULTS = 256
+_MOST_UNSENT = 10_000
+
+
+@dataclass(slots=True)
+class _Fetched:
+    entries: list[VaultEntries]
+    fetching: asyncio.Lock
+
+
+class VaultReader:
+    """Keeps the entries of the trees that are busy here, so that a large one is not fetched for each child."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._trees: OrderedDict[str, _Fetched] = OrderedDict()
+
+    async def entries(self, scope: str, start: int, *, cached: bool) -> Sequence[VaultEntries]:
+        if not cached:
+            return await memory.vault_entries(self._store, scope, start)
+        tree = self._trees.setdefault(scope, _Fetched([], asyncio.Lock()))
+        self._trees.move_to_end(scope)
+        if len(self._trees) > _MOST_VAULTS:
+            self._trees.popitem(last=False)
+        async with tree.fetching:
+            tree.entries += await memory.vault_entries(self._store, scope, len(tree.entries))
+        return tree.entries[start:]
+
+
+class SharedVault:
+    def __init__(self, store: Store, reader: VaultReader, scope: str, *, may_have_entries: bool) -> None:
+        self._store, self._reader, self._scope = store, reader, scope
+        self._vault: Vault | None = None
+        self._fetched = 0
+        self._stale = may_have_entries
+
+    async def get(self, *, has_kin: bool) -> Vault:
+        """A run that has a parent or children must look again each time, since they add to it too."""
+        self._vault = self._vault or Vault(memory.vault_key(self._store, self._scope))
+        if self._stale or has_kin:
+            # A session can be forgotten and begun again, so only a tree's entries are kept between runs.
+            cached = has_kin and not memory.is_session(self._scope)
+            start = self._fetched
+            entries = await self._reader.entries(self._scope, start, cached=cached)
+            for batch in entries:
+                self._vault.load(batch.values)
+            self._fetched, self._stale = max(self._fetched, start + len(entries)), False
+        return self._vault
+
+    def take_new(self) -> bytes | None:
+        new = self._vault.take_new() if self._vault else None
+        return self._store.codec.encode(VaultEntries(new)) if new else None
+
+
+class Broadcast:
+    """Sends a run's deltas to whoever follows it, in order, without ever holding the run up."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._store, self._run_id = store, run_id
+        self._unsent: list[live.Delta] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def send(self, delta: live.Delta) -> None:
+        if len(self._unsent) < _MOST_UNSENT:
+            self._unsent.append(delta)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._send_all())
+
+    async def flush(self) -> None:
+        """So that a step's text arrives ahead of the news that the step has ended."""
+        if self._task and not self._task.done():
+            await asyncio.wait([self._task], timeout=1)
+
+    async def _send_all(self) -> None:
+        while self._unsent:
+            deltas, self._unsent = self._unsent, []
+            with suppress(Unavailable):
+                await live.publish(self._store, self._run_id, deltas)

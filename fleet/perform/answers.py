@@ -1,0 +1,55 @@
+"""Answer and Report: a result on its way into the transcript is filtered, masked, scanned and fenced."""
+
+from collections.abc import Sequence
+
+from fleet.core.events import Event, Halted, Reported, ToolAnswered, Warned
+from fleet.core.plans import Agent
+from fleet.core.state import Call
+from fleet.core.tools import READ_RESULT
+from fleet.core.values import Json, as_text, map_strings, well_formed
+from fleet.perform.context import Context
+from fleet.perform.references import shown_to_model
+from fleet.privacy.fence import fence
+from fleet.privacy.masker import PrivacyBlocked
+
+
+async def answered(
+    context: Context,
+    call: Call,
+    result: Json,
+    *,
+    is_error: bool = False,
+    ran: bool = True,
+    notes: Sequence[str] = (),
+) -> list[Event]:
+    """`notes` are what hooks add to the result."""
+    name = call.request.name
+    result = _filtered(context, result)
+    if not isinstance(context.run.plan, Agent):
+        content, data = (as_text(result), None) if is_error else ("", result)
+        return [ToolAnswered(call.number, content, is_error, ran, data=data), *map(Warned, notes)]
+    if call.spec is READ_RESULT and not is_error:
+        return [ToolAnswered(call.number, fence(result, name))]
+    try:
+        warning = await context.screen_for_injection(result, f"tool {name}") if ran else None
+        masked, *added = await context.mask([result, *_filtered(context, list(notes))])
+    except PrivacyBlocked as blocked:
+        withheld = ToolAnswered(call.number, "The result was withheld.", True, ran)
+        return [withheld, Halted("policy_blocked", str(blocked))]
+    content, whole = shown_to_model(
+        as_text(masked), name, call.number, context.project.policy.max_result_bytes
+    )
+    event = ToolAnswered(call.number, "\n".join([content, *added]), is_error, ran, whole)
+    return [event, Warned(warning)] if warning else [event]
+
+
+async def reported(context: Context, call: Call, result: Json) -> list[Event]:
+    name = call.request.name
+    warning = await context.screen_for_injection(result, f"tool {name}")
+    content = fence(as_text(await context.mask(_filtered(context, result))), name)
+    event = Reported(call.number, f"What you started with call {call.request.id} has ended:\n{content}")
+    return [event, Warned(warning)] if warning else [event]
+
+
+def _filtered(context: Context, result: Json) -> Json:
+    return map_strings(result, lambda text: context.project.secrets.text(well_formed(text)))

@@ -1,0 +1,103 @@
+"""One run in the hands of one process: the project's means, the host's services, and the edge between
+real values and what a model may see.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from fleet.core.lineage import root_id
+from fleet.core.plans import Agent, PrivacyMode
+from fleet.core.state import Run
+from fleet.core.values import Json, as_text
+from fleet.perform.hooks import HookEvent, Observers
+from fleet.perform.step import Host, Lacking
+from fleet.privacy import injection
+from fleet.privacy.masker import Masker, PrivacyBlocked
+from fleet.project.project import Project
+from fleet.toolkit.extensions import Function, HookPoint
+from fleet.toolkit.threads import in_thread
+
+_SCANNED_IN_PLACE = 32_768  # characters
+
+
+def strictest(*modes: PrivacyMode | None) -> PrivacyMode | None:
+    return max(filter(None, modes), key=get_args(PrivacyMode).index, default=None)
+
+
+def hides(mode: PrivacyMode | None) -> bool:
+    return mode is not None and mode != "warn"
+
+
+@dataclass(slots=True)
+class Context:
+    run: Run
+    project: Project
+    host: Host
+    observers: Observers
+    tenant_anonymizes: bool = False
+    has_workspace: bool = False  # the tree has used its workspace, so it must still be there
+    _masker: Masker | None = None
+
+    def workspace(self) -> Path:
+        job = self.run.job
+        folder = self.project.workspaces.open(
+            job.tenant, root_id(self.run.id), given=job.workspace, expected=self.has_workspace
+        )
+        self.has_workspace = self.has_workspace or job.workspace is None
+        return folder
+
+    def operators_folder(self) -> Path:
+        """Where the operator's own scripts, hooks and validators run."""
+        return self.workspace() if self.run.lineage.in_repo or self.run.job.workspace else self.project.root
+
+    def hook_event(self, point: HookPoint, **details: Json) -> HookEvent:
+        run = self.run
+        return HookEvent(point, run.id, run.job.tenant, run.plan.name, run.used.steps, **details)
+
+    def observe(self, point: HookPoint, **details: Json) -> None:
+        if self.observers.wants(point):
+            self.observers.tell(point, self.hook_event(point, **details))
+
+    def function(self, kind: str, known: Mapping[str, Function], name: str) -> Function:
+        if name not in known:
+            raise Lacking(f"No worker so far has the {kind} {name}.")
+        return known[name]
+
+    async def mask(self, data: Json, mode: PrivacyMode | None = None) -> Json:
+        """On its way to a model. Nothing is masked in a run that has no model."""
+        mode = mode or self.run.privacy
+        if mode is None or not isinstance(self.run.plan, Agent):
+            return data
+        vault = await self.host.vault()
+        masker = self._masker or Masker(vault, self.project.detectors, mode, self.run.job.pii)
+        self._masker = masker if mode == self.run.privacy else None
+        try:
+            return await (masker.mask(data) if isinstance(data, str) else masker.mask_json(data))
+        finally:
+            if found := masker.take_found():
+                self.host.found("masked", found)
+
+    async def restore(self, data: Json) -> Json:
+        """On its way from a model. In text, whatever JSON it holds stays valid."""
+        if not hides(self.run.privacy) or not isinstance(self.run.plan, Agent):
+            return data
+        vault = await self.host.vault()
+        return vault.restore_output(data) if isinstance(data, str) else vault.restore_json(data)
+
+    async def screen_for_injection(self, data: Json, source: str) -> str | None:
+        """A warning, if external content reads like orders to the model. Raises if such content is blocked."""
+        if self.project.privacy.injection == "off" or not isinstance(self.run.plan, Agent):
+            return None
+        text = as_text(data)
+        signs = (
+            injection.scan(text) if len(text) <= _SCANNED_IN_PLACE else await in_thread(injection.scan, text)
+        )
+        if not signs:
+            return None
+        self.host.found("injection", dict.fromkeys(signs, 1))
+        finding = f"Content from {source} looks like a prompt injection ({', '.join(signs)})"
+        if self.project.privacy.injection == "block":
+            raise PrivacyBlocked(f"{finding}, and privacy.injection is block, so the model was not shown it.")
+        return f"{finding}."

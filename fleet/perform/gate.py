@@ -1,0 +1,122 @@
+"""The one gate that every call passes, whatever its tool's source: allow-list, schema, hooks, approval.
+
+The model's choice of tool and arguments is untrusted. A refusal is an error that it can recover from.
+"""
+
+import os
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from fleet.core.events import Asked
+from fleet.core.plans import Script, ToolSpec
+from fleet.core.state import Call
+from fleet.core.tools import READ_RESULT, matches, needs_approval, offered_tools
+from fleet.core.values import Json, as_text
+from fleet.perform.commands import run_operators_command
+from fleet.perform.context import Context, hides
+from fleet.perform.hooks import Block, ask
+from fleet.perform.references import ResultReader
+from fleet.perform.scripts import ScriptTool
+from fleet.perform.step import Lacking
+from fleet.toolkit.arguments import check_arguments, parse_arguments
+from fleet.toolkit.protocol import RetryLater, Tool, ToolError
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    call: Call
+    spec: ToolSpec
+    tool: Tool
+    arguments: dict[str, Json]
+    secrets: dict[str, str]
+
+
+async def admit(context: Context, call: Call) -> Admitted | Asked:
+    """Raises ToolError to refuse the call, and Lacking if this process cannot make it."""
+    spec, plan = call.spec, context.run.plan
+    if spec is None:
+        raise ToolError(_no_such_tool(context, call.request.name))
+    arguments = await arguments_of(context, call)
+    check_arguments(spec, arguments)
+    tool, secrets = await _tool(context, spec), _secrets(spec)
+    if not call.cleared:
+        await _ask_hooks(context, spec, arguments)
+        if needs_approval(plan, spec):
+            shown = context.project.secrets.json(arguments, spec.sensitive)
+            return Asked(
+                call.number, "waiting_approval", spec.name, shown, round(plan.approval_timeout_seconds * 1000)
+            )
+    return Admitted(call, spec, tool, arguments, secrets)
+
+
+async def arguments_of(context: Context, call: Call) -> dict[str, Json]:
+    """As the tool gets them."""
+    assert call.spec
+    arguments = parse_arguments(call.spec, call.request.arguments)
+    if not call.spec.restore or not hides(context.run.privacy):
+        return arguments
+    restored, schemas = await context.restore(arguments), call.spec.parameters.get("properties") or {}
+    for name, written in arguments.items():
+        # A placeholder that stands for a number, such as a card's, is text if that is what the tool takes.
+        takes_text = isinstance(schemas.get(name), dict) and schemas[name].get("type") == "string"
+        if takes_text and isinstance(written, str) and name in restored:
+            restored[name] = as_text(restored[name])
+    return dict(restored)
+
+
+async def ask_about_outcome(context: Context, call: Call) -> Asked:
+    assert call.spec and call.unknown
+    shown = context.project.secrets.json(await arguments_of(context, call), call.spec.sensitive)
+    return Asked(call.number, "unknown_outcome", call.spec.name, shown, detail=call.unknown.error)
+
+
+def _no_such_tool(context: Context, name: str) -> str:
+    names = [spec.name for spec in offered_tools(context.run)]
+    close = get_close_matches(name, names, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"Your tools are: {', '.join(names) or 'none'}."
+    return f"There is no tool named {name[:100]!r}. {hint}"
+
+
+async def _tool(context: Context, spec: ToolSpec) -> Tool:
+    if isinstance(context.run.plan, Script):
+        return ScriptTool(spec, context.run.plan, context)
+    if spec is READ_RESULT:
+        return ResultReader(context)
+    if tool := context.project.tools.get(spec.name):
+        return tool
+    await context.host.save()
+    try:
+        tool = await context.project.tools.find(spec.name)
+    except RetryLater as down:
+        raise Lacking(context.project.secrets.text(str(down))) from None
+    if tool is None:
+        raise Lacking(f"No worker so far has the tool {spec.name}.")
+    return tool
+
+
+def _secrets(spec: ToolSpec) -> dict[str, str]:
+    if missing := [name for name in spec.secrets if not os.environ.get(name)]:
+        raise Lacking(
+            f"Tool {spec.name} needs {', '.join(missing)}, which no worker so far has in its environment."
+        )
+    return {name: os.environ[name] for name in spec.secrets}
+
+
+async def _ask_hooks(context: Context, spec: ToolSpec, arguments: dict[str, Json]) -> None:
+    """A hook that breaks blocks the call, like one that says so."""
+    for command in context.run.plan.hooks.pre_tool:
+        if matches(spec.name, [command.name or "*"]):
+            await context.host.save()
+            ran = await run_operators_command(context, command, {"tool": arguments})
+            if ran.complaint is not None:
+                raise ToolError(f"A hook blocked this call: {ran.complaint}")
+    for hook in context.project.extensions.hooks.get("before_tool", ()):
+        await context.host.save()
+        try:
+            verdict = await ask(hook, context.hook_event("before_tool", tool=spec.name, arguments=arguments))
+        except RuntimeError as error:
+            raise ToolError(f"The call was not made, because hook {error}") from None
+        if isinstance(verdict, Block):
+            raise ToolError(f"A hook blocked this call: {verdict.reason}")
+        if verdict is not None:
+            raise ToolError("The call was not made: a before_tool hook must return fleet.Block or None.")

@@ -1,0 +1,95 @@
+"""Judge: an answer stands only if the rules, the contract and the closing hooks all let it."""
+
+from collections.abc import Sequence
+
+from fleet.core import contracts
+from fleet.core.events import CommandsStarted, Event, Halted, Judged
+from fleet.core.jobs import Artifact
+from fleet.core.plans import Command, Contract, Script
+from fleet.core.templates import MISSING
+from fleet.core.values import Json, as_text, to_json
+from fleet.perform.commands import run_operators_command, run_stage_hooks, seconds_for
+from fleet.perform.context import Context
+from fleet.perform.hooks import HOOK_SECONDS, ask
+from fleet.perform.output import parsed_output
+from fleet.perform.rules import apply_rules
+from fleet.perform.step import Step
+from fleet.toolkit.threads import in_thread
+from fleet.toolkit.workspace import find_files
+
+_NO_CONTRACT = Contract("")
+_READING_FILES_SECONDS = 300
+
+
+async def judge(context: Context) -> Step:
+    if verdict := await apply_rules(context):
+        return Step([verdict])
+    run = context.run
+    contract, hooks = run.plan.contract or _NO_CONTRACT, run.plan.hooks.on_complete
+    if contract is _NO_CONTRACT and not hooks:
+        return Step([Judged()])
+
+    assert run.attempt
+    output = await parsed_output(context)
+    if output is MISSING:
+        return Step([Judged(("The answer must be JSON, and none was found in it.",))])
+    succeeded = [call.request.name for call in run.attempt.calls if call.succeeded]
+    if errors := contracts.breaches(contract, output, succeeded):
+        return Step([Judged(tuple(errors))])
+    for name in contract.python_validators:  # found now, so that a worker without one begins nothing
+        context.function("validator", context.project.extensions.validators, name)
+
+    async def finish_judging() -> Sequence[Event]:
+        artifacts, errors = await _expected_files(context, contract)
+        errors += await _validators(context, contract, output)
+        if errors:
+            return [Judged(tuple(errors))]
+        if contract.rejection and (rejection := contracts.rejection(contract.rejection, output)):
+            return [Judged(rejection=rejection, artifacts=artifacts)]
+        events = await run_stage_hooks(context, "on_stage_complete", hooks, {"output": output})
+        return events if events and isinstance(events[-1], Halted) else [*events, Judged(artifacts=artifacts)]
+
+    if not (hooks or contract.validators or contract.python_validators or contract.expected_files):
+        return Step(await finish_judging())
+    seconds = seconds_for((*hooks, *contract.validators)) + HOOK_SECONDS * len(contract.python_validators)
+    intent = [CommandsStarted()] if hooks or contract.validators else []
+    return Step(intent=intent, effect=finish_judging, seconds=seconds + _READING_FILES_SECONDS)
+
+
+async def _expected_files(context: Context, contract: Contract) -> tuple[tuple[Artifact, ...], list[str]]:
+    artifacts: dict[str, Artifact] = {}
+    errors = []
+    for pattern in contract.expected_files:
+        folder = context.operators_folder() if isinstance(context.run.plan, Script) else context.workspace()
+        found = await in_thread(find_files, folder, pattern)
+        artifacts |= {artifact.path: artifact for artifact in found}
+        if not found:
+            errors.append(f"The file {pattern} must be in the workspace, and is not.")
+    return tuple(artifacts.values()), errors
+
+
+async def _validators(context: Context, contract: Contract, output: Json) -> list[str]:
+    errors = []
+    for command in contract.validators:
+        errors += await _command_errors(context, command, output)
+    for name in contract.python_validators:
+        verdict = await ask(context.project.extensions.validators[name], output)
+        if verdict is False:
+            errors.append(f"Validator {name} refused the output.")
+        elif verdict and verdict is not True:
+            errors += map(str, verdict) if isinstance(verdict, list | tuple) else [str(verdict)]
+    return errors
+
+
+async def _command_errors(context: Context, command: Command, output: Json) -> list[str]:
+    ran = await run_operators_command(context, command, {"output": output}, stdin=to_json(output))
+    verdict = contracts.extract_json(ran.output)
+    if not isinstance(verdict, dict):
+        return [
+            f"Validator {command.name} gave no verdict: {ran.complaint or ran.output[:200] or 'it printed nothing'}"
+        ]
+    if verdict.get("valid") is True and ran.complaint is None:
+        return []
+    errors = verdict.get("errors")
+    listed = errors if isinstance(errors, list) else [errors] if errors else []
+    return [as_text(error) for error in listed] or [f"Validator {command.name} refused the output."]

@@ -1,0 +1,175 @@
+"""CallModel: work out the worst that a call can cost, and once that is held, make it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from fleet.core.events import Event, Halted, ModelAnswered, ModelCalled, ModelFailed, Paused
+from fleet.core.jobs import WireRequest
+from fleet.core.memory import recent_turns
+from fleet.core.messages import Message, Opaque
+from fleet.core.plans import Agent, Route
+from fleet.core.tools import offered_tools
+from fleet.core.usage import Usage
+from fleet.errors import Refused
+from fleet.perform.context import Context, hides
+from fleet.perform.hooks import Pause, ask
+from fleet.perform.prompt import mask_messages
+from fleet.perform.rules import apply_rules
+from fleet.perform.step import Lacking, Step
+from fleet.privacy.vault import Restorer, Vault
+from fleet.providers.protocol import ModelReply, ModelRequest, Provider, ProviderError
+from fleet.providers.tokens import BYTES_PER_TOKEN, input_bounds, output_cap, unbounded
+
+_GRACE_SECONDS = 5  # a provider keeps its own deadline, and knows better than we do what was sent
+
+
+async def call_model(context: Context, route: Route) -> Step:
+    if verdict := await apply_rules(context) or await _ask_hooks(context):
+        return Step([verdict])
+    run, providers = context.run, context.project.providers
+    try:
+        providers.require(route.provider)
+    except Refused as refusal:
+        raise Lacking(str(refusal)) from None
+    allowed, label = providers.settings(route.provider).classifications, run.job.classification
+    if allowed is not None and label is not None and label not in allowed:
+        error = (
+            f"Provider {route.provider} may receive only jobs classified {', '.join(allowed)}, not {label}."
+        )
+        return Step([Halted("policy_blocked", error)])
+
+    request = await _request(context, route)
+    provider = providers.get(route.provider, request.verbatim.wire if request.verbatim else None)
+    (most, likely), cap = input_bounds(request), output_cap(request)
+    worst = (
+        None
+        if unbounded(request)
+        else context.project.prices.worst_case_nanos(route, most, cap, request.verbatim)
+    )
+
+    async def call() -> Sequence[Event]:
+        return [await _call(context, provider, request, likely)]
+
+    return Step(
+        intent=[ModelCalled(route, worst, most + cap)],
+        effect=call,
+        seconds=request.timeout_seconds + _GRACE_SECONDS,
+        need=f"model:{route}",
+        likely_tokens=likely,
+    )
+
+
+async def _ask_hooks(context: Context) -> Paused | None:
+    run = context.run
+    if run.pause_served or run.failures:
+        return None
+    for hook in context.project.extensions.hooks.get("before_model", ()):
+        await context.host.save()
+        verdict = await ask(hook, context.hook_event("before_model"))
+        if isinstance(verdict, Pause):
+            return Paused(verdict.note)
+    return None
+
+
+async def _request(context: Context, route: Route) -> ModelRequest:
+    run, agent = context.run, context.run.plan
+    assert isinstance(agent, Agent) and run.attempt
+    verbatim = None
+    if run.job.request:
+        [as_sent] = run.attempt.transcript[0].parts
+        assert isinstance(as_sent, Opaque)
+        verbatim = WireRequest(run.job.request.wire, as_sent.block | {"model": route.model})
+    return ModelRequest(
+        route,
+        [*await _history(context, agent), *run.attempt.transcript]
+        if run.job.session
+        else run.attempt.transcript,
+        system=agent.system,
+        tools=offered_tools(run),
+        max_tokens=agent.max_tokens,
+        temperature=agent.temperature,
+        effort=agent.effort,
+        prompt_cache=agent.prompt_cache,
+        output_schema=agent.contract.json_schema if agent.contract else None,
+        timeout_seconds=min(agent.model_timeout_seconds, run.seconds_left or agent.model_timeout_seconds),
+        verbatim=verbatim,
+        agent=agent.name,
+        contract=agent.contract.name if agent.contract else None,
+    )
+
+
+async def _history(context: Context, agent: Agent) -> list[Message]:
+    messages: list[Message] = []
+    for turn in recent_turns(await context.host.history(), agent.max_history_bytes):
+        exposed = hides(context.run.privacy) and not hides(turn.privacy)
+        messages += await mask_messages(context, turn.messages) if exposed else turn.messages
+    return messages
+
+
+async def _call(
+    context: Context, provider: Provider, request: ModelRequest, likely_tokens: int
+) -> ModelAnswered | ModelFailed:
+    watched = context.host.watched or context.observers.wants("tokens") or context.observers.wants("thinking")
+    stream = None
+    if watched and not request.verbatim:
+        stream = _Stream(context, await context.host.vault() if hides(context.run.privacy) else None)
+    try:
+        async with asyncio.timeout(request.timeout_seconds + _GRACE_SECONDS):
+            reply = await provider.call(request, stream.feed if stream else None)
+    except ProviderError as error:
+        after = error.retry_after_seconds
+        message = context.project.secrets.text(str(error))
+        return ModelFailed(
+            error.kind, message, error.maybe_billed, None if after is None else round(after * 1000)
+        )
+    except TimeoutError:
+        return ModelFailed("cut", f"{request.route} did not answer in {request.timeout_seconds:g} s.", True)
+    if stream:
+        stream.flush()
+
+    usage = reply.usage or _estimate(reply, likely_tokens)
+    cost = context.project.prices.cost_nanos(request.route, usage, request.verbatim)
+    return ModelAnswered(
+        reply.message,
+        "answered" if reply.stop == "tool_calls" and not reply.message.tool_calls else reply.stop,
+        replace(usage, cost_nanos=cost, model_calls=1),
+        estimated=reply.usage is None,
+        detail=None if reply.stop in ("answered", "tool_calls") else reply.detail,
+        response_id=reply.response_id,
+        response_model=None if reply.response_model == request.route.model else reply.response_model,
+        first_token_ms=stream.first_token_ms if stream else None,
+        response=reply.raw,
+    )
+
+
+def _estimate(reply: ModelReply, input_tokens: int) -> Usage:
+    written = len(reply.message.text) + sum(len(call.arguments) for call in reply.message.tool_calls)
+    return Usage(input_tokens, written // BYTES_PER_TOKEN + 1)
+
+
+class _Stream:
+    """Passes a reply on as it is written, with the real values in place of its placeholders."""
+
+    def __init__(self, context: Context, vault: Vault | None) -> None:
+        self.first_token_ms: int | None = None
+        self._context = context
+        self._started_ms = context.host.now_ms()
+        self._restorers: dict[Literal["text", "thinking"], Restorer] = (
+            {"text": vault.stream(), "thinking": vault.stream()} if vault else {}
+        )
+
+    def feed(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if self.first_token_ms is None:
+            self.first_token_ms = self._context.host.now_ms() - self._started_ms
+        self._show(kind, self._restorers[kind].feed(text) if self._restorers else text)
+
+    def flush(self) -> None:
+        for kind, restorer in self._restorers.items():
+            self._show(kind, restorer.flush())
+
+    def _show(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if text:
+            self._context.host.show(kind, text)
+            self._context.observe("tokens" if kind == "text" else "thinking", text=text)

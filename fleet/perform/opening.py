@@ -1,0 +1,69 @@
+"""Open: settle how private the run is, run what comes first, and build the first messages."""
+
+from collections.abc import Sequence
+
+from fleet.core.events import CommandsStarted, Event, Halted, Opened, Reused, Warned
+from fleet.core.fold import own_messages
+from fleet.core.plans import Agent, Pipeline, PrivacyMode
+from fleet.perform.commands import run_operators_command, run_stage_hooks, seconds_for
+from fleet.perform.context import Context, hides, strictest
+from fleet.perform.prompt import opening_messages
+from fleet.perform.step import Step
+from fleet.toolkit.protocol import ToolError
+from fleet.toolkit.workspace import clone
+
+_CLONE_SECONDS = 900
+
+
+async def open_attempt(context: Context) -> Step:
+    run, plan = context.run, context.run.plan
+    first = run.started_ms is None
+    if first and run.lineage.reusable and (earlier := await context.host.earlier_success()):
+        return Step([Reused(earlier.run_id or "", earlier.output)])
+    clones = isinstance(plan, Pipeline) and plan.repo is not None and run.job.workspace is None
+    if not first or not (plan.hooks.on_start or clones):
+        return Step(await _opened(context))
+
+    async def start() -> Sequence[Event]:
+        if isinstance(plan, Pipeline):
+            return await _start_pipeline(context, plan, clones)
+        events = await run_stage_hooks(
+            context, "on_stage_start", plan.hooks.on_start, {"input": run.job.input}
+        )
+        return events if events and isinstance(events[-1], Halted) else [*events, *await _opened(context)]
+
+    seconds = seconds_for(plan.hooks.on_start) + _CLONE_SECONDS
+    return Step(intent=[CommandsStarted()], effect=start, seconds=seconds)
+
+
+async def _privacy(context: Context) -> PrivacyMode | None:
+    """The strictest that anyone has asked for. A session that was masked once stays so."""
+    run, default = context.run, context.project.privacy.mode
+    asked = run.job.anonymize or bool(run.job.pii) or context.tenant_anonymizes
+    earlier = [turn.privacy for turn in await context.host.history() if hides(turn.privacy)]
+    return strictest(default if asked else None, run.plan.privacy, run.lineage.privacy, run.privacy, *earlier)
+
+
+async def _opened(context: Context) -> list[Event]:
+    mode = await _privacy(context)
+    if not isinstance(context.run.plan, Agent):
+        return [Opened((), mode)]
+    messages, warnings = await opening_messages(context, mode)
+    return [*warnings, Opened(None if messages == own_messages(context.run) else messages, mode)]
+
+
+async def _start_pipeline(context: Context, pipeline: Pipeline, clones: bool) -> list[Event]:
+    if clones and pipeline.repo:
+        try:
+            await clone(pipeline.repo, context.workspace())
+        except ToolError as error:
+            return [Halted("error", context.project.secrets.text(str(error)))]
+    folder = context.workspace() if clones else None
+    warnings, startup = [], {}
+    for command in pipeline.hooks.on_start:
+        ran = await run_operators_command(context, command, {"input": context.run.job.input}, folder=folder)
+        if ran.complaint is None:
+            startup[command.name] = ran.output
+        else:
+            warnings.append(Warned(f"The start-up command for {command.name} failed: {ran.complaint}"))
+    return [*warnings, Opened((), await _privacy(context), startup)]

@@ -1,0 +1,199 @@
+"""A turn's first messages. What the operator wrote goes as it is; everything else is masked in one pass,
+so that a value found in one section is hidden in all the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from fleet.core.events import Warned
+from fleet.core.fold import own_messages
+from fleet.core.lineage import Briefing
+from fleet.core.messages import Image, Message, Opaque, Part, Text, ToolCall, ToolResult, Trust
+from fleet.core.plans import Agent, Pack, PrivacyMode
+from fleet.core.templates import render_text
+from fleet.core.values import Json, as_text
+from fleet.perform.context import Context, hides
+from fleet.privacy.masker import PrivacyBlocked
+from fleet.toolkit.threads import in_thread
+from fleet.toolkit.workspace import find_files, walk
+
+_MOST_FILES_LISTED = 500
+_MOST_FILE_BYTES = 200_000  # of all the files that are quoted
+_ATTACHMENTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+_STORED_ELSEWHERE = ("previous_response_id", "conversation")
+
+
+@dataclass(frozen=True, slots=True)
+class _Section:
+    title: str
+    content: Json
+    trust: Trust
+    source: str
+
+    def part(self) -> Text:
+        return Text(f"## {self.title}\n{as_text(self.content)}", self.trust, self.source)
+
+
+async def opening_messages(
+    context: Context, mode: PrivacyMode | None
+) -> tuple[tuple[Message, ...], list[Warned]]:
+    run = context.run
+    assert isinstance(run.plan, Agent)
+    if run.job.request:
+        return await _verbatim(context, mode), []
+
+    briefing, rounds = run.lineage.briefing, run.revision.rounds if run.revision else ()
+    before = list(_sections(briefing, await read_files(context)))
+    after = [_Section("Your last attempt was refused", "\n".join(run.errors), "system", "contract")]
+    sections = before + (after if run.errors else [])
+    warnings = [
+        Warned(warning)
+        for section in sections
+        if section.trust == "external"
+        and (warning := await context.screen_for_injection(section.content, section.source))
+    ]
+
+    exposed = [None if section.trust == "operator" else section.content for section in sections]
+    given = [run.job.input if briefing.with_input else None, _texts_of(run.job.messages, mode)]
+    everything: Json = [exposed, given, [[past.output, past.text] for past in rounds]]
+    contents, (job_input, texts), feedback = await context.mask(everything, mode) if mode else everything
+
+    parts = [
+        (section if section.trust == "operator" else replace(section, content=content)).part()
+        for section, content in zip(sections, contents, strict=True)
+    ]
+    lead, tail = parts[: len(before)], parts[len(before) :]
+    if run.job.messages:
+        messages = [
+            *_with_texts(run.job.messages, iter(texts)),
+            *([Message("user", (*tail,))] if tail else []),
+        ]
+    else:
+        middle = _input_parts(run.plan, job_input, headed=bool(lead)) if briefing.with_input else []
+        messages = [Message("user", (*lead, *middle, *tail) or (Text("Begin.", "system", "input"),))]
+    for output, text in feedback:
+        messages += Message("assistant", (Text(as_text(output), "external", "revision"),)), Message.user(text)
+    return tuple(messages), warnings
+
+
+async def mask_messages(context: Context, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    masked = await context.mask(_texts_of(messages, context.run.privacy))
+    return tuple(_with_texts(messages, iter(masked)))
+
+
+def _input_parts(agent: Agent, job_input: Json, *, headed: bool) -> list[Text]:
+    if agent.prompt is None:
+        text = as_text(job_input)
+    else:
+        text = render_text(
+            agent.prompt, {"input": job_input, **(job_input if isinstance(job_input, dict) else {})}
+        )
+    return [*([Text("## Input", "system", "heading")] if headed else []), Text(text)]
+
+
+def _sections(briefing: Briefing, files: dict[str, str]) -> Iterator[_Section]:
+    if briefing.instruction:
+        yield _Section("Your task", briefing.instruction, "operator", "instruction")
+    if briefing.group_feedback:
+        yield _Section("Feedback on the last pass", briefing.group_feedback, "external", "group")
+    for stage, output in briefing.outputs.items():
+        yield _Section(f"Output of stage {stage}", output, "external", f"stage:{stage}")
+    if briefing.stage_name:
+        yield _Section("This stage", briefing.stage_name, "operator", "pipeline")
+    for name, text in briefing.startup.items():
+        yield _Section(name, text, "external", f"startup:{name}")
+    for pack in briefing.packs:
+        yield from (_Section(title, text, "operator", f"pack:{pack.name}") for title, text in pack.inline)
+    for path, text in files.items():  # a file's name may be personal too, so it goes with the content
+        yield _Section("From the workspace", f"{path}\n{text}", "external", "workspace")
+    for stage, notes in briefing.tool_results.items():
+        listed = "\n\n".join(f"{note.tool}: {note.result}" for note in notes)
+        yield _Section(f"Tool results of stage {stage}", listed, "external", f"stage:{stage}")
+
+
+async def read_files(context: Context) -> dict[str, str]:
+    """What a stage asks to be shown of the workspace, by heading."""
+    briefing = context.run.lineage.briefing
+    if not (briefing.repo_files or briefing.repo_structure or any(pack.files for pack in briefing.packs)):
+        return {}
+    folder = (
+        context.workspace() if briefing.repo_files or briefing.repo_structure else context.operators_folder()
+    )
+    files = await in_thread(_read_files, folder, context.operators_folder(), briefing)
+    return {path: context.project.secrets.text(text) for path, text in files.items()}
+
+
+def _read_files(workspace: Path, packs_folder: Path, briefing: Briefing) -> dict[str, str]:
+    files = {name: text for pack in briefing.packs for name, text in _pack_files(packs_folder, pack)}
+    if not (briefing.repo_files or briefing.repo_structure):
+        return files
+    entries = walk(workspace, (), lambda parts: not parts[-1].startswith(".") and parts[-1] != "node_modules")
+    visible = (parts for parts, is_folder in entries if not is_folder and not parts[-1].startswith("."))
+    paths = ["/".join(parts) for parts in islice(visible, _MOST_FILES_LISTED)]
+    if briefing.repo_structure:
+        files["Its files:"] = "\n".join(paths)
+    room = _MOST_FILE_BYTES
+    for path in paths if briefing.repo_files else ():
+        file = workspace / path
+        if file.is_file() and not file.is_symlink() and file.stat().st_size <= room:
+            data = file.read_bytes()
+            if b"\0" not in data:
+                files[path], room = data.decode(errors="replace"), room - len(data)
+    return files
+
+
+def _pack_files(folder: Path, pack: Pack) -> Iterator[tuple[str, str]]:
+    for pattern in pack.files:
+        found = find_files(folder, pattern)
+        if not found:
+            raise FileNotFoundError(f"Context pack {pack.name} lists {pattern}, which is not in {folder}.")
+        yield from ((file.path, (folder / file.path).read_text(errors="replace")) for file in found)
+
+
+def _texts_of(messages: tuple[Message, ...], mode: PrivacyMode | None) -> list[str]:
+    texts = []
+    for part in (part for message in messages for part in message.parts):
+        match part:
+            case Text(text=text) | ToolCall(arguments=text) | ToolResult(content=text):
+                texts.append(text)
+            case Image() | Opaque() if hides(mode):
+                raise PrivacyBlocked(_unscannable("an image"))
+    return texts
+
+
+def _with_texts(messages: tuple[Message, ...], texts: Iterator[str]) -> Iterator[Message]:
+    def refilled(part: Part) -> Part:
+        match part:
+            case Text():
+                return replace(part, text=next(texts))
+            case ToolCall():
+                return replace(part, arguments=next(texts))
+            case ToolResult():
+                return replace(part, content=next(texts))
+            case _:
+                return part
+
+    return (replace(message, parts=tuple(map(refilled, message.parts))) for message in messages)
+
+
+async def _verbatim(context: Context, mode: PrivacyMode | None) -> tuple[Message, ...]:
+    request = context.run.job.request
+    assert request
+    if mode is None:
+        return own_messages(context.run)
+    if hides(mode) and (_has_attachment(request.body) or any(map(request.body.get, _STORED_ELSEWHERE))):
+        raise PrivacyBlocked(_unscannable("an image, a file or a stored conversation"))
+    body = await context.mask({name: item for name, item in request.body.items() if name != "model"}, mode)
+    return (Message("user", (Opaque(request.body | body),)),)
+
+
+def _has_attachment(data: Json) -> bool:
+    if isinstance(data, dict):
+        return data.get("type") in _ATTACHMENTS or any(map(_has_attachment, data.values()))
+    return isinstance(data, list) and any(map(_has_attachment, data))
+
+
+def _unscannable(what: str) -> str:
+    return f"The job has {what}, which cannot be scanned for personal data, so nothing was sent. Remove it."

@@ -1,0 +1,31 @@
+"""Puts a turn to its continuation rules. The first that has something to say decides."""
+
+from fleet.core.events import Halted, Nudged
+from fleet.core.plans import Agent
+from fleet.core.rules import BUILT_IN, Nudge, Stop, Turn
+from fleet.perform.context import Context
+from fleet.perform.hooks import ask
+
+
+async def apply_rules(context: Context) -> Nudged | Halted | None:
+    agent, attempt = context.run.plan, context.run.attempt
+    if not isinstance(agent, Agent) or not attempt or attempt.vetted or context.run.job.request:
+        return None
+    turn, users = Turn(agent, attempt), context.project.extensions.rules
+    for name in agent.rules:
+        verdict: object
+        if name in BUILT_IN and name not in users:
+            verdict = BUILT_IN[name](turn)
+        else:
+            await context.host.save()
+            verdict = await ask(context.function("rule", users, name), turn)
+        match verdict:
+            case Nudge(text):
+                return Nudged(name, text)
+            case Stop(reason):
+                return Halted("no_progress", reason)
+            case None:
+                continue
+            case _:
+                return Halted("error", f"Rule {name} must return fleet.Nudge, fleet.Stop or None.")
+    return None

@@ -1,0 +1,68 @@
+"""What a performer gives back, and what it is given."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+from fleet.core.actions import Spawn
+from fleet.core.events import Event
+from fleet.core.jobs import Result
+from fleet.core.memory import Memo, PastTurn
+from fleet.privacy.vault import Vault
+
+Effect: TypeAlias = Callable[[], Awaitable[Sequence[Event]]]
+DeltaKind: TypeAlias = Literal["text", "thinking", "progress"]
+
+
+@dataclass(slots=True)
+class Step:
+    """`facts` are so already. `effect` may run only once `intent` is committed, and gives the outcome."""
+
+    facts: Sequence[Event] = ()
+    intent: Sequence[Event] = ()
+    effect: Effect | None = None
+    seconds: float | None = None  # the longest that the effect can take
+    need: str = ""  # the limited thing that it uses: model:PROVIDER/MODEL, tool:NAME or once:NAME:DIGEST
+    likely_tokens: int = 0
+    memo: tuple[str, Memo] | None = None  # to be kept with the intent, unless there is one by that name
+    spawn: Spawn | None = None
+
+
+class Lacking(Exception):
+    """This process does not have something that the run needs. Another may."""
+
+
+class Host(Protocol):
+    """Whoever drives the run: a worker with Redis behind it, or an AgentRunner with a list."""
+
+    @property
+    def watched(self) -> bool:
+        """Whether anyone wants the model's text as it is written."""
+
+    def now_ms(self) -> int: ...
+
+    def show(self, kind: DeltaKind, text: str) -> None: ...
+
+    def digest(self, data: bytes) -> str: ...
+
+    def traceparent(self, position: int) -> str | None:
+        """The trace context of the step that begins at that position of the journal."""
+
+    def found(self, kind: Literal["masked", "injection"], counts: dict[str, int]) -> None:
+        """Tells telemetry what the scanners met."""
+
+    async def save(self) -> None:
+        """Make what has happened so far durable, ahead of something slow."""
+
+    async def vault(self) -> Vault:
+        """Up to date with the other runs that share it. New entries are stored with the next commit."""
+
+    async def history(self) -> Sequence[PastTurn]: ...
+
+    async def recall(self, name: str) -> Memo | None: ...
+
+    def remember(self, name: str, memo: Memo | None) -> None:
+        """Stored with the next commit. None forgets it."""
+
+    async def earlier_success(self) -> Result | None:
+        """The result of a run with this one's tenant, definition and input."""

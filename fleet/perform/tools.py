@@ -1,0 +1,219 @@
+"""CallTools: put each call through the gate, and once its intent is committed, run it with a deadline."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+
+from fleet.core import children
+from fleet.core.actions import Answer
+from fleet.core.events import (
+    Asked,
+    Event,
+    Halted,
+    Paused,
+    ToolCalled,
+    ToolDeferred,
+    ToolDelegated,
+    ToolInterrupted,
+)
+from fleet.core.memory import MEMO_LIFETIME_MS, Memo
+from fleet.core.plans import ToolSpec
+from fleet.core.state import Call
+from fleet.core.tools import matches
+from fleet.core.values import Json
+from fleet.perform.answers import answered
+from fleet.perform.commands import run_operators_command, seconds_for
+from fleet.perform.context import Context
+from fleet.perform.gate import Admitted, admit, arguments_of
+from fleet.perform.hooks import HOOK_SECONDS, Pause, ask, describe
+from fleet.perform.step import Step
+from fleet.toolkit.protocol import OutcomeUnknown, RetryLater, Spawn, ToolContext, ToolError, WorkspaceMissing
+
+_GRACE_SECONDS = 0.5  # lets a tool that keeps its own deadline say what it knows about the outcome
+
+
+async def call_tools(context: Context, calls: Sequence[Call]) -> Step:
+    facts: list[Event] = []
+    admitted: list[Admitted] = []
+    for call in calls:
+        try:
+            verdict = await admit(context, call)
+        except ToolError as refusal:
+            facts += await answered(context, call, str(refusal), is_error=True, ran=False)
+            continue
+        if isinstance(verdict, Asked):
+            facts.append(verdict)
+        else:
+            admitted.append(verdict)
+    if not admitted or any(isinstance(fact, Halted) for fact in facts):
+        return Step(facts)
+
+    async def run_all() -> Sequence[Event]:
+        if len(admitted) == 1:
+            return await _run(context, admitted[0])
+        outcomes = await asyncio.gather(*(_run(context, one) for one in admitted))
+        return [event for outcome in outcomes for event in outcome]
+
+    first = admitted[0]  # a call that needs a permit runs alone
+    step = Step(
+        facts, [ToolCalled(one.call.number) for one in admitted], run_all, _longest(context, admitted)
+    )
+    if name := _memo_name(context, first.spec, first.arguments):
+        step.need, step.memo = (
+            f"once:{name}",
+            (name, Memo(_call_name(context, first.call), context.host.now_ms())),
+        )
+    elif first.spec.rpm or first.spec.max_concurrency:
+        step.need = f"tool:{first.spec.name}"
+    return step
+
+
+async def answer(context: Context, action: Answer) -> Step:
+    call = action.call
+    if call.spec and call.spec.dedupe is not None and call.decision and not action.is_error:
+        name = _memo_name(context, call.spec, await arguments_of(context, call))
+        _remember(context, name, call, (action.result,))
+    return Step(await answered(context, call, action.result, is_error=action.is_error, ran=action.ran))
+
+
+def _seconds(context: Context, spec: ToolSpec) -> float | None:
+    """Only a call that is safe to repeat is cut short by max_duration; any other would end in doubt."""
+    limits = (spec.timeout_seconds, context.run.seconds_left if spec.safe_to_repeat else None)
+    return min((seconds for seconds in limits if seconds is not None), default=None)
+
+
+def _longest(context: Context, admitted: Sequence[Admitted]) -> float | None:
+    limits = [_seconds(context, one.spec) for one in admitted]
+    hooks = seconds_for(context.run.plan.hooks.post_tool)
+    hooks += HOOK_SECONDS * len(context.project.extensions.hooks.get("after_tool", ()))
+    return None if None in limits else max(filter(None, limits), default=0) + hooks
+
+
+def _call_name(context: Context, call: Call) -> str:
+    return f"{context.run.id}:{call.number}"
+
+
+def _memo_name(context: Context, spec: ToolSpec, arguments: dict[str, Json]) -> str | None:
+    if spec.dedupe is None:
+        return None
+    chosen = {name: arguments.get(name) for name in spec.dedupe} or arguments
+    canonical = json.dumps(chosen, sort_keys=True).encode()
+    return f"{spec.name}:{context.host.digest(canonical)}"
+
+
+def _remember(context: Context, name: str | None, call: Call, result: tuple[Json] | None) -> None:
+    if name:
+        context.host.remember(name, result and Memo(_call_name(context, call), context.host.now_ms(), result))
+
+
+async def _recalled(context: Context, one: Admitted, name: str) -> list[Event] | None:
+    """The outcome of an earlier call with the same arguments. The permit ensures that none is running now."""
+    memo = await context.host.recall(name)
+    if memo is None or context.host.now_ms() - memo.at_ms > MEMO_LIFETIME_MS:
+        return None
+    if memo.result:
+        return await answered(context, one.call, memo.result[0], ran=False)
+    if memo.call == _call_name(context, one.call) or one.spec.safe_to_repeat or one.call.may_repeat:
+        return None
+    return [
+        ToolInterrupted(
+            one.call.number, f"Call {memo.call} had the same arguments, and its outcome is unknown."
+        )
+    ]
+
+
+async def _run(context: Context, one: Admitted) -> list[Event]:
+    call, spec, secrets = one.call, one.spec, context.project.secrets
+    memo_name = _memo_name(context, spec, one.arguments)
+    if memo_name and (recalled := await _recalled(context, one, memo_name)):
+        return recalled
+
+    context.observe("tool_start", tool=spec.name, arguments=one.arguments)
+    seconds, is_error = _seconds(context, spec), False
+    deadline = asyncio.timeout(None if seconds is None else seconds + _GRACE_SECONDS)
+    try:
+        async with deadline:
+            result = await one.tool.call(one.arguments, _tool_context(context, one, seconds))
+    except RetryLater as later:
+        _remember(context, memo_name, call, None)
+        after = None if later.seconds is None else max(1, round(later.seconds * 1000))
+        return [ToolDeferred(call.number, secrets.text(str(later)), after)]
+    except OutcomeUnknown as unknown:
+        return [ToolInterrupted(call.number, secrets.text(str(unknown)), stopped=unknown.stopped)]
+    except WorkspaceMissing as missing:
+        _remember(context, memo_name, call, None)
+        return [ToolDeferred(call.number, str(missing)), Halted("error", str(missing))]
+    except Exception as error:
+        if deadline.expired():
+            return [ToolInterrupted(call.number, f"{spec.name} did not finish in {seconds:g} s.")]
+        result, is_error = str(error) if isinstance(error, ToolError) else describe(error), True
+
+    if isinstance(result, Spawn):
+        return await _delegated(context, call, result)
+    _remember(context, memo_name, call, None if is_error else (result,))
+    context.observe("tool_end", tool=spec.name, arguments=one.arguments, result=result, is_error=is_error)
+    notes, pauses = await _after_hooks(context, one, result, is_error)
+    return [*await answered(context, call, result, is_error=is_error, notes=notes), *pauses]
+
+
+def _tool_context(context: Context, one: Admitted, seconds: float | None) -> ToolContext:
+    run, loop = context.run, asyncio.get_running_loop()
+
+    def show_progress(text: str) -> None:
+        context.host.show("progress", text)
+        context.observe("progress", tool=one.spec.name, text=text)
+
+    def progress(text: str) -> None:  # from whichever thread the tool runs on
+        loop.call_soon_threadsafe(show_progress, context.project.secrets.text(str(text)))
+
+    return ToolContext(
+        tenant=run.job.tenant,
+        run_id=run.id,
+        idempotency_key=_call_name(context, one.call),
+        input=run.job.input,
+        scopes=run.scopes,
+        secrets=one.secrets,
+        classification=run.job.classification,
+        traceparent=context.host.traceparent(one.call.latest),
+        timeout_seconds=seconds,
+        progress=progress,
+        open_workspace=context.workspace,
+    )
+
+
+async def _delegated(context: Context, call: Call, spawn: Spawn) -> list[Event]:
+    run = context.run
+    already = sum(len(other.delegated.inputs) for other in run.calls if other.delegated)
+    if spawn.pipeline not in run.plan.pipelines:
+        allowed = ", ".join(run.plan.pipelines) or "none"
+        refusal: str | None = (
+            f"There is no pipeline {spawn.pipeline[:100]!r} that you may run. You may run: {allowed}."
+        )
+    else:
+        refusal = children.refusal(run, len(spawn.inputs), already)
+    if refusal or not spawn.inputs:
+        return await answered(context, call, refusal or [], is_error=refusal is not None)
+    return [ToolDelegated(call.number, spawn.pipeline, spawn.inputs, spawn.wait, spawn.as_list)]
+
+
+async def _after_hooks(
+    context: Context, one: Admitted, result: Json, is_error: bool
+) -> tuple[list[str], list[Paused]]:
+    """What hooks add to the result. The call has run, so one that breaks cannot undo it, and only says so."""
+    notes, pauses = [], []
+    for command in context.run.plan.hooks.post_tool:
+        if matches(one.spec.name, [command.name or "*"]):
+            ran = await run_operators_command(context, command, {"tool": one.arguments})
+            if ran.complaint is not None and command.on_failure != "warn":
+                notes.append(f"A hook objected: {ran.complaint}")
+    for hook in context.project.extensions.hooks.get("after_tool", ()):
+        details = {"tool": one.spec.name, "arguments": one.arguments, "result": result, "is_error": is_error}
+        try:
+            verdict = await ask(hook, context.hook_event("after_tool", **details))
+        except RuntimeError as error:
+            verdict = f"Hook {error}"
+        if isinstance(verdict, Pause):
+            pauses.append(Paused(verdict.note))
+        elif verdict is not None:
+            notes.append(str(verdict))
+    return notes, pauses

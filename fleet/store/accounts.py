@@ -1,0 +1,118 @@
+"""What has been spent: by an account against its limit, and in the ledger by day, tenant and model."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from math import ceil
+from shlex import quote
+
+from fleet.core.usage import NANOS_PER_DOLLAR, format_dollars, to_dollars
+from fleet.core.values import Json
+from fleet.store import keys
+from fleet.store.connection import Store, text_fields
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """Why an account cannot cover a call."""
+
+    account: str  # tenant:NAME, batch:NAME or run:ID
+    unit: str  # nanos or tokens
+    window: str
+    limit: int
+    spent: int
+    held: int
+    needed: int
+
+    @classmethod
+    def from_answer(cls, answer: Mapping[str, Json]) -> "Shortfall":
+        sums = (int(answer[name]) for name in ("limit", "spent", "held", "needed"))
+        return cls(answer["account"], answer["unit"], answer["window"], *sums)
+
+    @property
+    def exhausted(self) -> bool:
+        """It would be short even with every other hold released."""
+        return self.spent + self.needed > self.limit
+
+    def __str__(self) -> str:
+        kind, _, name = self.account.partition(":")
+        show = format_dollars if self.unit == "nanos" else "{:,} tokens".format
+        per = {"total": "", "day": " a day", "month": " a month"}[self.window]
+        left = max(0, self.limit - self.spent - self.held)
+        return (
+            f"{kind.capitalize()} {name} needs {show(self.needed)} for its next call and has {show(left)} left "
+            f"of {show(self.limit)}{per} ({show(self.spent)} spent, {show(self.held)} held). {self._remedy()}"
+        )
+
+    def _remedy(self) -> str:
+        kind, _, name = self.account.partition(":")
+        if not self.exhausted:
+            return "It goes on as calls in flight are settled."
+        if kind == "run":
+            return "Raise limits.max_cost, or lower max_tokens."
+        more = 2 * max(self.limit, self.spent + self.needed)
+        amount = str(more) if self.unit == "tokens" else f"{ceil(more * 100 / NANOS_PER_DOLLAR) / 100:.2f}"
+        if kind == "batch":
+            return f"Raise it: run the same command again with --max-cost {amount}"
+        wait = "" if self.window == "total" else f"Wait for the next UTC {self.window}, or raise"
+        option = "--tokens" if self.unit == "tokens" else "--budget"
+        return f"{wait or 'Raise'} it: fleet tenant set {quote(name)} {option} {amount}"
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    spent_nanos: int
+    held_nanos: int
+    unconfirmed_nanos: int  # part of what is spent
+    spent_tokens: int
+    held_tokens: int
+    cap_nanos: int | None  # a batch's or a run's
+    unpriced_calls: int  # a batch's
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str], window: str = "total") -> "Balance":
+        names = (f"nanos:{window}", "held_nanos", f"unconfirmed:{window}", f"tokens:{window}", "held_tokens")
+        spent, held, unconfirmed, tokens, held_tokens = (int(fields.get(name, 0)) for name in names)
+        cap = int(fields["cap"]) if "cap" in fields else None
+        return cls(spent, held, unconfirmed, tokens, held_tokens, cap, int(fields.get("unpriced_calls", 0)))
+
+
+def window_name(window: str, now_ms: int) -> str:
+    today = datetime.fromtimestamp(now_ms / 1000, UTC).date().isoformat()
+    return {"total": "total", "month": today[:7], "day": today}[window]
+
+
+async def ledger(
+    store: Store, *, tenant: str | None = None, since: str | None = None, until: str | None = None
+) -> list[dict[str, Json]]:
+    """A row for each day, tenant and model. `cost` is null if any of its calls had no price."""
+    rows = []
+    for day in sorted(name.decode() for name in await store.do("SMEMBERS", keys.LEDGER_DAYS)):
+        if (since and day < since) or (until and day > until):
+            continue
+        counts: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+        cursor = None
+        while cursor != 0:
+            cursor, fields = await store.do("HSCAN", keys.LEDGER + day, cursor or 0, "COUNT", 2000)
+            for name, amount in text_fields(fields).items():
+                owner, _, rest = name.partition("|")
+                model, _, counter = rest.rpartition("|")
+                if tenant in (None, owner):
+                    counts[owner, model][counter] = int(amount)
+        rows += [_ledger_row(day, *owner, counts[owner]) for owner in sorted(counts)]
+    return rows
+
+
+def _ledger_row(day: str, tenant: str, model: str, counts: Mapping[str, int]) -> dict[str, Json]:
+    tokens = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+    provider, _, model = model.partition("/")
+    return {
+        "day": day,
+        "tenant": tenant,
+        "provider": provider,
+        "model": model,
+        **{name: counts.get(name, 0) for name in ("model_calls", *tokens)},
+        "cost": None if counts.get("unpriced_calls") else to_dollars(counts.get("nanos", 0)),
+        "unconfirmed": to_dollars(counts.get("unconfirmed_nanos", 0)),
+    }

@@ -1,0 +1,151 @@
+"""The one way in which a payload is stored: a format version, then JSON, sealed if a secret key is set.
+
+    plain   version, 0, JSON
+    sealed  version, 1, key id (4), salt (8), nonce (12), AES-256-GCM of the JSON with the rest as its header
+
+Each process draws its own salt and seals under a key derived from it, so that no one key comes
+near the number of messages at which random nonces could collide.
+"""
+
+import os
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+from fleet.core.values import map_strings, to_json, well_formed
+from fleet.errors import FleetError, Refused
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    from pydantic import TypeAdapter
+
+    from fleet.core.events import Entry
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+SHORTEST_KEY = 16
+_PLAIN, _SEALED = bytes([FORMAT_VERSION, 0]), bytes([FORMAT_VERSION, 1])
+_HEADER_BYTES, _NONCE_BYTES = 14, 12
+_adapters: "dict[type, TypeAdapter[Any]]" = {}
+
+
+class Unreadable(FleetError):
+    """A payload needs a newer release, or a key that this process lacks."""
+
+
+class Codec:
+    def __init__(self, secret_keys: Sequence[str] = ()) -> None:
+        """The first key seals, and any of them opens."""
+        if any(len(text) < SHORTEST_KEY for text in secret_keys):
+            raise Refused(
+                f"FLEET_SECRET_KEY has a key shorter than {SHORTEST_KEY} characters. "
+                "Make a long random one with: openssl rand -hex 32"
+            )
+        keys = [blake2b(text.encode(), digest_size=32, person=b"fleet.seal").digest() for text in secret_keys]
+        self._keys = {blake2b(key, digest_size=4, person=b"fleet.key-id").digest(): key for key in keys}
+        self._header = _SEALED + next(iter(self._keys)) + os.urandom(8) if keys else None
+
+    @property
+    def seals(self) -> bool:
+        return self._header is not None
+
+    def is_current(self, payload: bytes) -> bool:
+        """Whether it is stored as this codec would store it: sealed under the newest key, if there is one."""
+        return payload.startswith(self._header[:6] if self._header else _PLAIN)
+
+    def wrap(self, data: bytes) -> bytes:
+        header = self._header
+        if header is None:
+            return _PLAIN + data
+        nonce = os.urandom(_NONCE_BYTES)
+        return header + nonce + _cipher(self._keys[header[2:6]], header[6:]).encrypt(nonce, data, header)
+
+    def unwrap(self, payload: bytes) -> bytes:
+        if payload.startswith(_PLAIN):
+            return payload[2:]
+        if not payload.startswith(_SEALED):
+            raise Unreadable(
+                f"The data has format version {payload[0]}, which needs a newer release of Fleet."
+            )
+        header, rest = payload[:_HEADER_BYTES], payload[_HEADER_BYTES:]
+        key = self._keys.get(header[2:6])
+        if key is None:
+            raise Unreadable(
+                f"The data is sealed under key {header[2:6].hex()}, which FLEET_SECRET_KEY lacks."
+            )
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return _cipher(key, header[6:]).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], header)
+        except InvalidTag:
+            raise Unreadable("The data was changed after it was sealed.") from None
+
+    def encode(self, data: object) -> bytes:
+        return self.wrap(serialise(data))
+
+    def decode(self, kind: type[T], payload: bytes) -> T:
+        return deserialise(kind, self.unwrap(payload))
+
+    def encode_entry(self, entry: "Entry") -> bytes:
+        return self.wrap_event(type(entry.event).__name__, entry.at_ms, entry.cause, serialise(entry.event))
+
+    def wrap_event(self, name: str, at_ms: int, cause: int | None, fields: bytes) -> bytes:
+        """An entry is the JSON array [event name, time, cause, fields]."""
+        position = b"null" if cause is None else b"%d" % cause
+        return self.wrap(b'["%b",%d,%b,%b]' % (name.encode(), at_ms, position, fields))
+
+    def decode_entry(self, payload: bytes) -> "Entry":
+        from fleet.core.events import Entry
+
+        name, at_ms, cause, fields = self.unwrap(payload)[1:-1].split(b",", 3)
+        kind = _event_types().get(name)
+        if kind is None:
+            raise Unreadable(f"The event {name.decode()} needs a newer release of Fleet.")
+        return Entry(deserialise(kind, fields), int(at_ms), None if cause == b"null" else int(cause))
+
+
+def serialise(data: object) -> bytes:
+    adapter = _adapter(type(data))
+    try:
+        return adapter.serializer.to_json(data, exclude_defaults=True)
+    except ValueError:  # a lone surrogate
+        return to_json(map_strings(adapter.dump_python(data, exclude_defaults=True), well_formed)).encode()
+
+
+def deserialise(kind: type[T], data: bytes) -> T:
+    try:
+        value: T = _adapter(kind).validator.validate_json(data)
+    except ValueError:
+        # Pydantic's own message would quote the payload.
+        raise Unreadable(f"A stored {kind.__name__} needs a newer release of Fleet.") from None
+    return value
+
+
+def preload() -> None:
+    """Build the readers and writers now, which would otherwise slow a worker's first run."""
+    for kind in _event_types().values():
+        _adapter(kind)
+
+
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    if kind not in _adapters:
+        from pydantic import TypeAdapter
+
+        _adapters[kind] = TypeAdapter(kind)
+    return _adapters[kind]
+
+
+@cache
+def _event_types() -> dict[bytes, type[Any]]:
+    from fleet.core.events import Event
+
+    return {b'"%b"' % kind.__name__.encode(): kind for kind in get_args(Event)}
+
+
+@lru_cache(maxsize=1024)
+def _cipher(key: bytes, salt: bytes) -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(blake2b(salt, digest_size=32, key=key).digest())

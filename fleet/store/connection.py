@@ -1,0 +1,157 @@
+"""An open store: the connection, the codec, and the fleet's own key for digests.
+
+The other modules of this package are functions over one of these, grouped by what they keep.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any, TypeAlias
+
+import orjson
+from redis import exceptions
+
+from fleet.core.values import Json
+from fleet.errors import OverCapacity, Refused, Unavailable
+from fleet.store import keys
+from fleet.store.address import Address
+from fleet.store.codec import FORMAT_VERSION, Codec, Unreadable
+from fleet.store.scripts import request_bytes, script
+
+Command: TypeAlias = Sequence[str | bytes | int | float]
+Wake: TypeAlias = Callable[[Mapping[str, int]], None]
+
+
+class Store:
+    def __init__(self, url: str, secret_keys: Sequence[str] = ()) -> None:
+        self.address = Address.parse(url)
+        self.codec = Codec(secret_keys)
+        self.redis = self.address.connect()
+        self.wake: Wake = lambda _: None  # told how many runs each queue has gained
+        self._digest_key = b""
+
+    async def open(self) -> "Store":
+        """Refuse a server, a format or a key that this process cannot work with."""
+        try:
+            await self._check_server()
+            await self._read_meta()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def aclose(self) -> None:
+        await self.redis.aclose()
+
+    async def do(self, *command: str | bytes | int | float) -> Any:
+        with self.translating_errors():
+            return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    async def do_all(self, commands: Sequence[Command]) -> list[Any]:
+        """In one round trip, with nothing else happening between them."""
+        with self.translating_errors():
+            pipeline = self.redis.pipeline(transaction=True)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return await pipeline.execute()
+
+    async def call(
+        self, name: str, request: Mapping[str, Json], payloads: Sequence[bytes] = ()
+    ) -> tuple[dict[str, Json], list[Any]]:
+        """Run a script. Returns its answer and the lists that follow it."""
+        lua, arguments = script(name), (b"0", request_bytes(request), *payloads)
+        try:
+            encoded, *lists = await self.do("EVALSHA", lua.sha, *arguments)
+        except exceptions.NoScriptError:
+            encoded, *lists = await self.do("EVAL", lua.source, *arguments)
+        answer = orjson.loads(encoded)
+        if "woken" in answer:
+            self.wake(answer["woken"])
+        return answer, lists
+
+    async def now_ms(self) -> int:
+        seconds, microseconds = await self.do("TIME")
+        return int(seconds * 1000 + microseconds // 1000)
+
+    def digest(self, purpose: str, data: bytes, size: int = 12) -> bytes:
+        """Keyed, so that a digest of personal data cannot be checked against guesses."""
+        return blake2b(data, digest_size=size, key=self._digest_key, person=purpose.encode()).digest()
+
+    async def adopt_key(self) -> None:
+        """Seal the digest key under the newest secret key, which all processes must then have."""
+        if self.codec.seals and not self.codec.is_current(await self.do("HGET", keys.META, "digest_key")):
+            await self.do("HSET", keys.META, "digest_key", self.codec.wrap(self._digest_key))
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        where = f"Redis at {self.address.shown}"
+        try:
+            yield
+        except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
+            raise Unavailable(f"{where} refused the login: {error} Check FLEET_REDIS_URL.") from None
+        except exceptions.OutOfMemoryError:
+            raise OverCapacity(f"{where} is out of memory. Raise its maxmemory.") from None
+        except (
+            exceptions.ConnectionError,
+            exceptions.TimeoutError,
+            exceptions.ReadOnlyError,
+            OSError,
+        ) as error:
+            raise Unavailable(
+                f"{where} cannot be reached ({str(error).rstrip('.')}). Start it, or correct FLEET_REDIS_URL."
+            ) from None
+        except exceptions.InvalidResponse:
+            raise Unavailable(
+                f"{self.address.shown} does not speak Redis. Correct FLEET_REDIS_URL."
+            ) from None
+
+    async def _check_server(self) -> None:
+        try:
+            async with asyncio.timeout(5):
+                info = await self.do("INFO", "server")
+        except TimeoutError:
+            raise Unavailable(
+                f"Redis at {self.address.shown} did not answer within 5 s. Start it, or correct FLEET_REDIS_URL."
+            ) from None
+        except exceptions.ResponseError as error:
+            raise Refused(f"Redis at {self.address.shown} said: {error}. Correct FLEET_REDIS_URL.") from None
+        mode = info.get("redis_mode") or info.get("server_mode")
+        if mode == "cluster":
+            raise Refused(
+                f"{self.address.shown} is a Redis Cluster, which neither Fleet's commits nor Celery can use. "
+                "Use one Redis, with Sentinel for failover."
+            )
+        if mode == "sentinel":
+            raise Refused(
+                f"{self.address.shown} is a Sentinel. Write it as redis+sentinel://HOST:PORT/MASTER."
+            )
+        if int(str(info["redis_version"]).partition(".")[0]) < 7:
+            raise Refused(f"{self.address.shown} is Redis {info['redis_version']}. Fleet needs 7 or later.")
+
+    async def _read_meta(self) -> None:
+        read = ("HMGET", keys.META, "format", "digest_key")
+        version, sealed = await self.do(*read)
+        if version is None:
+            first = (("format", FORMAT_VERSION), ("digest_key", self.codec.wrap(os.urandom(32))))
+            *_, (version, sealed) = await self.do_all(
+                [*(("HSETNX", keys.META, *pair) for pair in first), read]
+            )
+        if int(version) > FORMAT_VERSION:
+            raise Refused(
+                f"The data in {self.address.shown} has format version {int(version)}, and this release of "
+                f"Fleet reads up to {FORMAT_VERSION}. Upgrade Fleet."
+            )
+        try:
+            self._digest_key = self.codec.unwrap(sealed)
+        except Unreadable:
+            problem = "is not the key that sealed it" if self.codec.seals else "is not set"
+            raise Refused(
+                f"This fleet's data is sealed, and FLEET_SECRET_KEY {problem}. "
+                "Set it to the fleet's key; to change keys, list the new one first and the old one after it."
+            ) from None
+
+
+def text_fields(stored: Mapping[bytes, bytes]) -> dict[str, str]:
+    return {name.decode(): text.decode() for name, text in stored.items()}

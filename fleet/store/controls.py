@@ -1,0 +1,61 @@
+"""What people do to runs from outside. None of it appends to a journal: it sets flags and posts signals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from fleet.core.events import Decided, Entry
+from fleet.store import keys
+from fleet.store.connection import Store
+from fleet.store.leases import tidy
+
+_CANCELLING_MS = 30_000
+
+
+async def control_runs(
+    store: Store,
+    control: Literal["cancel", "pause", "resume", "retry"],
+    run_ids: Sequence[str],
+    *,
+    now: bool = False,
+) -> list[str]:
+    """Returns those that it changed."""
+    request = {"control": control, "now": now, "runs": [{"id": run_id} for run_id in run_ids]}
+    _, (changed,) = await store.call("control_runs", request)
+    return [run_id.decode() for run_id in changed]
+
+
+async def decide_if_asked(store: Store, run_id: str, decision: Decided) -> bool:
+    request = {"control": "decide", "runs": [{"id": run_id, "question": decision.question, "payloads": 1}]}
+    _, (changed,) = await store.call("control_runs", request, [store.codec.encode(decision)])
+    return bool(changed)
+
+
+async def forget_if_finished(store: Store, journals: Mapping[str, Sequence[Entry]]) -> int:
+    """Put these journals in place of the runs' own, and erase all else that the runs stored."""
+    runs = [{"id": run_id, "payloads": len(journal)} for run_id, journal in journals.items()]
+    payloads = [store.codec.encode_entry(entry) for journal in journals.values() for entry in journal]
+    _, (changed,) = await store.call("control_runs", {"control": "forget", "runs": runs}, payloads)
+    return len(changed)
+
+
+async def control_batch(
+    store: Store, control: Literal["cancel", "pause", "resume"], name: str, *, now: bool = False
+) -> None:
+    await store.call("control_group", {"control": f"{control}_batch", "name": name, "now": now})
+
+
+async def resume_provider(store: Store, name: str) -> bool:
+    answer, _ = await store.call("control_group", {"control": "resume_provider", "name": name})
+    return bool(answer["result"])
+
+
+async def mark_tenant_cancelling(store: Store, tenant: str, how: Literal["now", "soon"] | None) -> None:
+    """While the mark lasts, no run of the tenant begins a step. It lapses unless it is set again."""
+    key = keys.TENANT_CANCELLING + tenant
+    await (store.do("SET", key, how, "PX", _CANCELLING_MS) if how else store.do("DEL", key))
+
+
+async def finish_sweeps(store: Store) -> None:
+    """Carry out what controls have left to be done in chunks, without waiting for a worker to."""
+    while (await tidy(store, "sweeps"))["more"]:
+        pass

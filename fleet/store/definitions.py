@@ -1,0 +1,58 @@
+"""Frozen definitions, stored once under their content hash, and the catalog of those that workers offer."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import cast
+
+from fleet.core.plans import Definition, Target, TargetKind
+from fleet.store import keys
+from fleet.store.codec import Unreadable, serialise
+from fleet.store.connection import Store, text_fields
+
+_MOST_CACHED = 256
+
+
+def content_hash(definition: Definition) -> str:
+    return sha256(serialise(definition)).hexdigest()[:24]
+
+
+def short_hash(definition_hash: str) -> str:
+    """As result rows show it."""
+    return definition_hash[:8]
+
+
+class Definitions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cached: dict[str, Definition] = {}
+
+    async def put(self, definition: Definition) -> str:
+        """Writing it again also seals it under the newest key."""
+        digest = content_hash(definition)
+        await self._store.do("SET", keys.DEFINITION + digest, self._store.codec.encode(definition))
+        return digest
+
+    async def get(self, digest: str) -> Definition:
+        if digest not in self._cached:
+            payload = await self._store.do("GET", keys.DEFINITION + digest)
+            if payload is None:
+                raise Unreadable(f"Definition {short_hash(digest)} is missing from Redis.")
+            if len(self._cached) >= _MOST_CACHED:
+                self._cached.clear()
+            self._cached[digest] = self._store.codec.decode(Definition, payload)
+        return self._cached[digest]
+
+    async def publish(self, definitions: Mapping[Target, Definition]) -> None:
+        """Offer these to clients. Other entries stay, since older workers may still serve them."""
+        for target, definition in definitions.items():
+            await self._store.do("HSET", keys.CATALOG, str(target), await self.put(definition))
+
+    async def published(self, target: Target) -> str | None:
+        digest: bytes | None = await self._store.do("HGET", keys.CATALOG, str(target))
+        return digest.decode() if digest else None
+
+    async def catalog(self) -> list[Target]:
+        names = (
+            name.partition(" ") for name in sorted(text_fields(await self._store.do("HGETALL", keys.CATALOG)))
+        )
+        return [Target(cast(TargetKind, kind), name) for kind, _, name in names]

@@ -1,0 +1,95 @@
+"""Reads how the fleet stands: its counts, and what each lane of ready runs is waiting for."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from shlex import quote
+
+import orjson
+
+from fleet.store import keys
+from fleet.store.accounts import Shortfall
+from fleet.store.connection import Store, text_fields
+
+_CHUNK = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    id: str
+    length: int
+    age_ms: int  # of the run at its head, since it became ready
+    resource: str | None  # what it sleeps on
+    why: str | None
+    shortfall: Shortfall | None
+    detail: str | None
+
+    @property
+    def queue(self) -> str:
+        return self.id.split("|", 3)[2]
+
+    @property
+    def needs_a_person(self) -> bool:
+        if self.why == "waiting_budget":
+            return self.shortfall is not None and self.shortfall.exhausted
+        return self.why == "paused" or (self.why == "waiting_provider" and self.detail is not None)
+
+    @property
+    def message(self) -> str | None:
+        """The cause and the remedy, where there is something that a person can do."""
+        kind, _, name = (self.resource or "").partition(":")
+        if self.shortfall:
+            return str(self.shortfall)
+        if self.why == "paused":
+            because = f" because {self.detail}" if self.detail else ""
+            option = "--tenant " if kind == "tenant" else ""
+            return f"{kind.capitalize()} {name} is paused{because}. Go on with: fleet resume {option}{quote(name)}"
+        if self.why == "waiting_provider" and self.detail:
+            return paused_provider_message(name, self.detail)
+        return self.detail
+
+
+def paused_provider_message(provider: str, cause: str) -> str:
+    return (
+        f"Provider {provider} is paused. {cause} Once that is mended, start a worker "
+        f"or run: fleet resume --provider {quote(provider)}"
+    )
+
+
+async def inspect_lanes(store: Store, lane_ids: Sequence[str]) -> list[Lane]:
+    if not lane_ids:
+        return []
+    _, (reports,) = await store.call("inspect_lanes", {"lanes": lane_ids})
+    return [
+        Lane(
+            report["lane"],
+            report["length"],
+            report.get("age_ms") or 0,
+            report.get("resource"),
+            report.get("why"),
+            Shortfall.from_answer(report["shortfall"]) if "shortfall" in report else None,
+            report.get("message"),
+        )
+        for report in map(orjson.loads, reports)
+    ]
+
+
+async def all_lanes(store: Store, batch: str | None = None) -> AsyncIterator[Lane]:
+    """Every lane that has runs in it, or those of one batch."""
+    prefix = b"" if batch is None else f"{batch}|".encode()
+    after = b"[" + prefix
+    while ids := await store.do(
+        "ZRANGEBYLEX", keys.LANES, after, b"[" + prefix + b"\xff", "LIMIT", 0, _CHUNK
+    ):
+        for lane in await inspect_lanes(store, [lane_id.decode() for lane_id in ids]):
+            yield lane
+        after = b"(" + ids[-1]
+
+
+async def open_counts(store: Store) -> dict[tuple[str, str], int]:
+    """How many unfinished runs, children included, have each status and reason."""
+    fields = text_fields(await store.do("HGETALL", keys.COUNTS))
+    return {(state.partition(":")[0], state.partition(":")[2]): int(count) for state, count in fields.items()}
+
+
+async def paused_providers(store: Store) -> dict[str, str]:
+    return text_fields(await store.do("HGETALL", keys.PAUSED_PROVIDERS))

@@ -1,0 +1,259 @@
+"""What a worker asks of the store: claim a run, commit to it, keep its lease."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import orjson
+import redis
+
+from fleet.core.actions import Pace
+from fleet.core.lineage import Cap
+from fleet.core.values import Json
+from fleet.store import keys
+from fleet.store.accounts import Shortfall
+from fleet.store.connection import Store
+from fleet.store.scripts import request_bytes, script
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    run_id: str
+    journal: list[bytes]
+    signals: dict[str, bytes]
+    now_ms: int
+    waited_ms: int
+    batch: str | None
+    scope: str  # names the vault, memos and history that it shares
+    deaths: int
+    suspected: bool
+    anonymize: bool  # its tenant's setting
+    has_workspace: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    nanos: int = 0
+    tokens: int = 0
+    counts: Mapping[str, int] = field(default_factory=dict)  # for the ledger
+
+
+@dataclass(slots=True)
+class Happened:
+    """The part of a commit that is recorded whatever becomes of the rest."""
+
+    entries: list[bytes] = field(default_factory=list)
+    signals_read: list[str] = field(default_factory=list)
+    vault: bytes | None = None
+    memos: dict[str, bytes] = field(default_factory=dict)  # an empty one is forgotten
+    settles: bool = False
+    bill: Bill | None = None  # settling with none charges the hold, as unconfirmed
+    cools: tuple[str, int] | None = None  # a limit, and for how many milliseconds
+    pauses_provider: tuple[str, str] | None = None  # its name, and why
+    pauses: bool = False
+    progressed: bool = False
+    has_workspace: bool = False
+    tool_outcomes: list[tuple[str, bool]] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    untraced: tuple[str, int] | None = None  # an outbox item, and the milliseconds until it is due
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    nanos: int | None
+    tokens: int
+    caps: Sequence[Cap] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NewChild:
+    id: str
+    queue: str = ""
+    need: str = ""
+    entry: bytes | None = None  # None for one that exists, and is retried
+
+
+@dataclass(frozen=True, slots=True)
+class Begin:
+    entries: Sequence[bytes]
+    need: str = ""
+    hold: Hold | None = None
+    likely_tokens: int = 0
+    charges_turn: bool = False
+    memo: tuple[str, bytes] | None = None  # kept unless there is one by that name
+    children: Sequence[NewChild] = ()
+    pace: Pace | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    reason: str | None = None  # None hands the run back, ready for any worker
+    need: str = ""
+    until_ms: int | None = None
+    question: int | None = None
+    note: str | None = None
+    cancels_children: bool = False
+    cool_ms: int | None = None  # every run with this need waits as long
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    entries: Sequence[bytes]
+    status: str
+    reason: str
+    history: bytes | None = None
+    reusable_as: str | None = None
+    notices: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    outcome: Literal["recorded", "begun", "refused", "parked", "finished", "lost"]
+    signals: dict[str, bytes]
+    reason: str | None = None  # for parking
+    watched: bool = False
+    exhausted: Shortfall | None = None
+    unpriced: str | None = None  # the account whose money limit needs a price
+
+
+async def claim_next(
+    store: Store, token: str, queues: Sequence[str], *, lease_ms: int, takes_suspect: bool, looks_ahead: bool
+) -> tuple[Claim | None, str | None]:
+    """The next run in fair order, and a queue that has more."""
+    request = {
+        "token": token,
+        "queues": queues,
+        "lease_ms": lease_ms,
+        "takes_suspect": takes_suspect,
+        "looks_ahead": looks_ahead,
+    }
+    answer, lists = await store.call("claim", request)
+    if "run" not in answer:
+        return None, answer.get("more")
+    claim = Claim(
+        run_id=answer["run"],
+        journal=lists[0],
+        signals=_signals(lists[1]),
+        now_ms=answer["now_ms"],
+        waited_ms=answer["waited_ms"],
+        batch=answer.get("batch"),
+        scope=answer["scope"],
+        deaths=answer.get("deaths", 0),
+        suspected=answer.get("suspected", False),
+        anonymize=answer["anonymize"],
+        has_workspace=answer.get("has_workspace", False),
+    )
+    return claim, answer.get("more")
+
+
+async def commit_if_leased(
+    store: Store, run_id: str, token: str, number: int, happened: Happened, move: Begin | Wait | End | None
+) -> Committed:
+    """`number` counts the lease's commits, and is what makes one that is sent twice act once."""
+    request = {"run": run_id, "token": token, "number": number, **_happened(happened)}
+    payloads = [*happened.entries, *([happened.vault] if happened.vault else ()), *happened.memos.values()]
+    if isinstance(move, Wait):
+        request["park"] = _given(**{name: getattr(move, name) for name in move.__slots__})
+    elif isinstance(move, Begin):
+        request |= {"intent": len(move.entries), "step": _step(move)}
+        payloads += [*move.entries, *(move.memo or ())[1:], *(c.entry for c in move.children if c.entry)]
+    elif isinstance(move, End):
+        ending = _given(history=bool(move.history), reusable_as=move.reusable_as, notices=move.notices)
+        request |= {
+            "intent": len(move.entries),
+            "finish": ending | {"status": move.status, "reason": move.reason},
+        }
+        payloads += [*move.entries, *([move.history] if move.history else ())]
+    answer, (signals,) = await store.call("commit_if_leased", request, payloads)
+    exhausted = Shortfall.from_answer(answer["exhausted"]) if "exhausted" in answer else None
+    return Committed(
+        answer["outcome"],
+        _signals(signals),
+        answer.get("reason"),
+        answer.get("watched", False),
+        exhausted,
+        answer.get("unpriced"),
+    )
+
+
+def renew(
+    client: redis.Redis, tokens: Sequence[str], lease_ms: int, worker: Mapping[str, Json] | None
+) -> set[str]:
+    """Returns the tokens that were lost. It blocks, since it must not depend on the event loop."""
+    lua, request = script("renew"), request_bytes({"tokens": tokens, "lease_ms": lease_ms, "worker": worker})
+    try:
+        reply: Json = client.evalsha(lua.sha, 0, request)
+    except redis.exceptions.NoScriptError:
+        reply = client.eval(lua.source.decode(), 0, request)
+    return {token.decode() for token in reply[1]}
+
+
+async def tidy(store: Store, chore: Literal["leases", "timers", "sweeps", "retention"]) -> dict[str, Json]:
+    """One bounded round. The answer's `more` says whether another is needed at once."""
+    return (await store.call("tidy", {"chore": chore}))[0]
+
+
+async def ready_queues(store: Store, queues: Sequence[str], *, with_suspects: bool) -> list[str]:
+    prefixes = (keys.READY, keys.SUSPECTS) if with_suspects else (keys.READY,)
+    found = await store.do_all([("EXISTS", *(prefix + queue for prefix in prefixes)) for queue in queues])
+    return [queue for queue, count in zip(queues, found, strict=True) if count]
+
+
+async def tokens_to_abort(store: Store) -> list[str]:
+    return [token.decode() for token in await store.do("SRANDMEMBER", keys.ABORTS, 5000)]
+
+
+async def sign_off(store: Store, worker_id: str) -> None:
+    await store.do("HDEL", keys.WORKERS, worker_id)
+
+
+async def live_workers(store: Store) -> list[dict[str, Json]]:
+    (seconds, microseconds), stored = await store.do_all([("TIME",), ("HVALS", keys.WORKERS)])
+    workers = sorted(map(orjson.loads, stored), key=lambda worker: worker["id"])
+    return [worker for worker in workers if worker["alive_until_ms"] > seconds * 1000 + microseconds / 1000]
+
+
+def _signals(flat: list[bytes]) -> dict[str, bytes]:
+    return {name.decode(): payload for name, payload in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def _given(**fields: Json) -> dict[str, Json]:
+    return {name: given for name, given in fields.items() if given}
+
+
+def _happened(happened: Happened) -> dict[str, Json]:
+    return _given(
+        facts=len(happened.entries),
+        read=happened.signals_read,
+        vault=happened.vault is not None,
+        memos=list(happened.memos),
+        settles=happened.settles,
+        bill=happened.bill,
+        cools=happened.cools and {"limit": happened.cools[0], "duration_ms": happened.cools[1]},
+        pauses_provider=happened.pauses_provider,
+        pauses=happened.pauses,
+        progressed=happened.progressed,
+        has_workspace=happened.has_workspace,
+        tool_outcomes=happened.tool_outcomes,
+        notices=happened.notices,
+        untraced=happened.untraced,
+    )
+
+
+def _step(begin: Begin) -> dict[str, Json]:
+    step = _given(
+        need=begin.need,
+        tokens=begin.likely_tokens,
+        charges_turn=begin.charges_turn,
+        memo=begin.memo and begin.memo[0],
+        children=[{"id": child.id, "queue": child.queue, "need": child.need} for child in begin.children],
+    )
+    if pace := begin.pace:
+        step["pace"] = _given(
+            concurrency=pace.concurrency, on_failure=pace.on_failure, background=pace.background
+        )
+    if hold := begin.hold:
+        step["hold"] = {"tokens": hold.tokens, "caps": [(cap.run_id, cap.nanos) for cap in hold.caps]}
+        if hold.nanos is not None:
+            step["hold"]["nanos"] = hold.nanos
+    return step

@@ -1,0 +1,106 @@
+"""Notices that a run has moved, and its text as it is written. These are transient: the journal has the truth.
+
+One subscription serves every listener of a process, so waiting on many runs takes one connection.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Literal
+
+from redis.exceptions import RedisError
+
+from fleet.core.values import value
+from fleet.store import keys
+from fleet.store.connection import Store
+
+_MOST_UNREAD = 10_000
+
+
+@value
+class Delta:
+    kind: Literal["text", "thinking", "progress"]
+    text: str
+    step: int  # the position of the intent that it belongs to
+
+
+async def publish(store: Store, run_id: str, deltas: Sequence[Delta]) -> None:
+    await store.do_all(
+        [("PUBLISH", keys.LIVE_CHANNEL + run_id, store.codec.encode(delta)) for delta in deltas]
+    )
+
+
+class Listener:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.unread: asyncio.Queue[bytes] = asyncio.Queue(_MOST_UNREAD)
+
+    async def next(self, seconds: float) -> Delta | None:
+        """A delta, or None if it is time to look at the run again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if payload := await self.unread.get():
+                    return self._store.codec.decode(Delta, payload)
+        return None
+
+
+class Channels:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._pubsub = store.redis.pubsub()
+        self._listeners: dict[bytes, list[Listener]] = {}
+        self._confirmed: dict[bytes, asyncio.Event] = {}
+        self._changing = asyncio.Lock()
+        self._reader: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def listen(self, run_id: str, *, to_steps: bool) -> AsyncIterator[Listener]:
+        """Listening to a run's steps makes its worker stream the model's text; awaiting its end does not."""
+        channel = ((keys.LIVE_CHANNEL if to_steps else keys.DONE_CHANNEL) + run_id).encode()
+        listener = Listener(self._store)
+        self._listeners.setdefault(channel, []).append(listener)
+        try:
+            await self._subscribe(channel)
+            yield listener
+        finally:
+            self._listeners[channel].remove(listener)
+            await self._unsubscribe_if_unused(channel)
+
+    async def aclose(self) -> None:
+        if self._reader:
+            self._reader.cancel()
+            await asyncio.gather(self._reader, return_exceptions=True)
+        await self._pubsub.aclose()
+
+    async def _subscribe(self, channel: bytes) -> None:
+        # Listeners look for themselves every so often, so a failure here only makes them slower.
+        with suppress(RedisError, OSError, TimeoutError):
+            async with self._changing:
+                if channel not in self._confirmed:
+                    self._confirmed[channel] = asyncio.Event()
+                    await self._pubsub.subscribe(channel)
+                    self._reader = self._reader or asyncio.create_task(self._read())
+            async with asyncio.timeout(1):
+                await self._confirmed[channel].wait()
+
+    async def _unsubscribe_if_unused(self, channel: bytes) -> None:
+        async with self._changing:
+            if self._listeners.get(channel) == []:
+                del self._listeners[channel]
+                self._confirmed.pop(channel, None)
+                with suppress(RedisError, OSError):
+                    await self._pubsub.unsubscribe(channel)
+
+    async def _read(self) -> None:
+        while True:
+            try:
+                message = await self._pubsub.get_message(timeout=1)
+            except (RedisError, OSError):
+                await asyncio.sleep(0.5)
+                continue
+            if message and message["type"] == "subscribe" and message["channel"] in self._confirmed:
+                self._confirmed[message["channel"]].set()
+            elif message and message["type"] == "message":
+                for listener in self._listeners.get(message["channel"], ()):
+                    with suppress(asyncio.QueueFull):
+                        listener.unread.put_nowait(message["data"])

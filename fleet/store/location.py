@@ -1,0 +1,26 @@
+"""Finds the store that the settings mean: the fleet's Redis, or else the project's own server."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from fleet.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    url: str = field(repr=False)
+    secret_keys: tuple[str, ...] = field(repr=False)
+    embedded: bool
+
+
+@contextmanager
+def locate(settings: Settings, say: Callable[[str], None]) -> Iterator[Location]:
+    """The embedded server runs at least as long as this is open. Its data is always sealed."""
+    if settings.redis_url:
+        yield Location(settings.redis_url, settings.secret_keys, embedded=False)
+        return
+    from fleet.store.embedded import embedded_server
+
+    with embedded_server(settings.project, say) as server:
+        yield Location(server.url, (*settings.secret_keys, server.secret_key), embedded=True)

@@ -1,0 +1,103 @@
+-- What stands between a run and its next step. A claim asks for a whole lane, and a commit for one run.
+-- A block names the resource to sleep on, why, and when to look again if nobody releases it.
+local gates = {}
+
+local MOST_WOKEN = 100
+local LOOK_AGAIN_MS = 100
+local OWNERS = { tenant = true, batch = true, run = true }
+local released = {}
+
+function gates.release(resource)
+  released[resource] = true
+end
+
+local function pause_of(owner, run)
+  if policy.tenant(owner.tenant).paused then return { resource = 'tenant:' .. owner.tenant, why = 'paused' } end
+  if owner.batch and hashes.get(key.BATCH .. owner.batch).paused then
+    return { resource = 'batch:' .. owner.batch, why = 'paused' }
+  end
+  local paused = run and runs.flagged(run, 'paused')
+  return paused and { resource = 'run:' .. paused.id, why = 'paused' }
+end
+
+-- An account that ends runs rather than keep them waiting is reported before any other.
+local function budget_of(accounts, amounts)
+  local block
+  for _, account in ipairs(accounts) do
+    local shortfall = holds.shortfall(account, amounts)
+    if shortfall then
+      if shortfall.exhausted and not string.find(account.name, '^run:') then holds.announce('budget.empty', account) end
+      if shortfall.exhausted and account.stops then return { exhausted = shortfall } end
+      local due_ms = account.window ~= 'total' and clock.next_midnight_ms() or nil
+      block = block or { resource = account.name, why = 'waiting_budget', due_ms = due_ms }
+    end
+  end
+  return block
+end
+
+local function limit_of(need)
+  for _, limit in ipairs(limits.of(need)) do
+    local room, due_ms = limits.room(limit)
+    if room == 0 then
+      local kind = string.match(need, '^%a+')
+      local why = kind == 'model' and 'waiting_provider' or kind == 'worker' and 'waiting_worker' or 'waiting_tool'
+      return { resource = limit.name, why = why, due_ms = due_ms }
+    end
+  end
+end
+
+function gates.tenant_is_full(tenant)
+  local most = tonumber(policy.tenant(tenant).max_concurrency)
+  return most and hashes.count(key.TENANT_LOAD .. tenant, 'running') >= most
+end
+
+function gates.before_step(run, need, accounts, amounts)
+  return pause_of(run, run) or (accounts and budget_of(accounts, amounts)) or limit_of(need)
+end
+
+function gates.before_claim(lane, head_is_new)
+  if lane.queue == key.CANCELLED_QUEUE then return limit_of(lane.need) end
+  local above = string.match(lane.need, '^run:(.*)')
+  local block = pause_of(lane, above and runs.get(above))
+  if block then return block end
+  if gates.tenant_is_full(lane.tenant) then return { resource = 'tenant:' .. lane.tenant, why = 'max_concurrency' } end
+  local state = lanes.state(lane.id)
+  if state.tokens then
+    block = budget_of(holds.accounts(lane, { above }), { nanos = tonumber(state.nanos), tokens = tonumber(state.tokens) })
+    if block then return not block.exhausted and block or nil end
+  end
+  if head_is_new and hashes.count(key.LANE_STATE .. lane.id, 'open') >= policy.number('max_open_jobs') then
+    return { resource = 'lane:' .. lane.id, why = 'open_jobs' }
+  end
+  return limit_of(lane.need)
+end
+
+function gates.sleep(lane, block)
+  local is_limit = not OWNERS[string.match(block.resource, '^%a+')] and block.why ~= 'open_jobs'
+  lanes.sleep(lane, block.resource, block.why, is_limit and limits.rank(block.resource, lane.tenant) or clock.us)
+  if block.due_ms then timers.set('wake|' .. block.resource, block.due_ms) end
+end
+
+-- Wakes as many lanes as the resource has room for, first in its order first. A lane that wakes may
+-- find itself blocked by something else, so those left asleep are looked at again soon.
+local function wake(resource)
+  local sleepers = key.SLEEPERS .. resource
+  if redis.call('EXISTS', sleepers) == 0 then return end
+  local room, due_ms = MOST_WOKEN, nil
+  if not OWNERS[string.match(resource, '^%a+')] then room, due_ms = limits.room(limits.get(resource)) end
+  if room > 0 then
+    for _, id in ipairs(redis.call('ZRANGE', sleepers, 0, math.min(room, MOST_WOKEN) - 1)) do lanes.wake(id) end
+    due_ms = redis.call('EXISTS', sleepers) == 1 and clock.ms + LOOK_AGAIN_MS
+  end
+  if due_ms then timers.set('wake|' .. resource, due_ms) end
+end
+
+-- Every release wakes waiters, but only once the call has taken what it needs itself.
+function gates.flush()
+  for _, resources in ipairs({ released, holds.released, limits.released }) do
+    for resource in pairs(resources) do
+      resources[resource] = nil
+      wake(resource)
+    end
+  end
+end

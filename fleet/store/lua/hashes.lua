@@ -1,0 +1,52 @@
+-- Hashes, read once for each call, and counters, written once at its end.
+local hashes = {}
+
+local cached, increments = {}, {}
+
+function hashes.get(name)
+  if not cached[name] then
+    local flat, fields = redis.call('HGETALL', name), {}
+    for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+    cached[name] = fields
+  end
+  return cached[name]
+end
+
+-- A field set to false is deleted.
+function hashes.set(name, changes)
+  local known, written, deleted = cached[name], {}, {}
+  for field, value in pairs(changes) do
+    if value then
+      written[#written + 1], written[#written + 2] = field, value
+    elseif not known or known[field] then
+      deleted[#deleted + 1] = field
+    end
+    if known then known[field] = value or nil end
+  end
+  if written[1] then redis.call('HSET', name, unpack(written)) end
+  if deleted[1] then redis.call('HDEL', name, unpack(deleted)) end
+end
+
+function hashes.delete(name)
+  cached[name], increments[name] = nil, nil
+  redis.call('DEL', name)
+end
+
+function hashes.add(name, field, amount)
+  local pending = increments[name] or {}
+  increments[name], pending[field] = pending, (pending[field] or 0) + amount
+end
+
+function hashes.count(name, field)
+  local stored = cached[name] and (cached[name][field] or 0) or redis.call('HGET', name, field) or 0
+  return tonumber(stored) + (increments[name] and increments[name][field] or 0)
+end
+
+-- A counter that returns to zero is removed, so that a fleet at rest leaves nothing behind.
+function hashes.flush()
+  for name, pending in pairs(increments) do
+    for field, amount in pairs(pending) do
+      if amount ~= 0 and redis.call('HINCRBY', name, field, amount) == 0 then redis.call('HDEL', name, field) end
+    end
+  end
+end

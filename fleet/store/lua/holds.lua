@@ -1,0 +1,126 @@
+-- Money and tokens are held before a model call and settled after it, against every account that
+-- binds the run: its tenant's, its batch's, and those of the runs above it that have a max_cost.
+--
+-- What is held counts against whichever window is current. What is spent goes to the hold's own.
+local holds = { released = {} }
+
+local LOW = 0.8
+
+local function tenant_account(name)
+  local tenant = policy.tenant(name)
+  return {
+    name = 'tenant:' .. name,
+    nanos = tonumber(tenant.budget_nanos),
+    tokens = tonumber(tenant.tokens),
+    window = tenant.window or 'total',
+    stops = tenant.on_empty == 'stop',
+  }
+end
+
+local function capped_account(name, stops)
+  return { name = name, nanos = tonumber(redis.call('HGET', key.ACCOUNT .. name, 'cap')), window = 'total', stops = stops }
+end
+
+-- `owner` is a run or a lane, and `caps` the ids of runs.
+function holds.accounts(owner, caps)
+  local accounts = { tenant_account(owner.tenant) }
+  if owner.batch then accounts[2] = capped_account('batch:' .. owner.batch, false) end
+  for _, id in ipairs(caps) do accounts[#accounts + 1] = capped_account('run:' .. id, true) end
+  return accounts
+end
+
+function holds.set_cap(name, nanos)
+  redis.call('HSET', key.ACCOUNT .. name, 'cap', nanos)
+  holds.released[name] = true
+end
+
+-- Why the account cannot cover the amounts now, if it cannot. `exhausted` means not even once
+-- the other holds are released. Sums go back as text, since cjson keeps only 14 digits.
+function holds.shortfall(account, amounts)
+  for _, unit in ipairs({ 'nanos', 'tokens' }) do
+    local limit, needed = account[unit], amounts[unit]
+    if limit and needed then
+      local name = key.ACCOUNT .. account.name
+      local spent = hashes.count(name, unit .. ':' .. clock.windows()[account.window])
+      local held = hashes.count(name, 'held_' .. unit)
+      if spent + held + needed > limit then
+        return {
+          account = account.name, unit = unit, window = account.window, exhausted = spent + needed > limit,
+          limit = string.format('%d', limit), spent = string.format('%d', spent),
+          held = string.format('%d', held), needed = string.format('%d', needed),
+        }
+      end
+    end
+  end
+end
+
+function holds.take(run, accounts, amounts, model)
+  local hold = { accounts = {}, nanos = amounts.nanos or 0, tokens = amounts.tokens, model = model, windows = clock.windows() }
+  for index, account in ipairs(accounts) do
+    hold.accounts[index] = account.name
+    hashes.add(key.ACCOUNT .. account.name, 'held_nanos', hold.nanos)
+    hashes.add(key.ACCOUNT .. account.name, 'held_tokens', hold.tokens)
+  end
+  redis.call('HSET', key.HOLDS, run.id, cjson.encode(hold))
+end
+
+-- Announces once for each window and limit, so that a top-up arms it again.
+function holds.announce(notice, account)
+  local occasion = clock.windows()[account.window] .. '|' .. (account.nanos or '') .. '|' .. (account.tokens or '')
+  if redis.call('HGET', key.ACCOUNT .. account.name, notice) == occasion then return end
+  redis.call('HSET', key.ACCOUNT .. account.name, notice, occasion)
+  outbox.announce(notice, account.name)
+end
+
+local function warn_if_low(account)
+  for _, unit in ipairs({ 'nanos', 'tokens' }) do
+    local limit = account[unit]
+    if limit and hashes.count(key.ACCOUNT .. account.name, unit .. ':' .. clock.windows()[account.window]) >= LOW * limit then
+      return holds.announce('budget.low', account)
+    end
+  end
+end
+
+local function record(run, hold, counts)
+  local ledger, row = key.LEDGER .. hold.windows.day, run.tenant .. '|' .. hold.model .. '|'
+  for name, amount in pairs(counts) do hashes.add(ledger, row .. name, amount) end
+  if next(counts) then redis.call('SADD', key.LEDGER_DAYS, hold.windows.day) end
+end
+
+-- `bill` has nanos, tokens and counts for the ledger. With none, usage never arrived, and the whole
+-- hold is charged as unconfirmed. A hold is settled once, because settling removes it.
+function holds.settle(run, bill)
+  local stored = redis.call('HGET', key.HOLDS, run.id)
+  if not stored then return end
+  redis.call('HDEL', key.HOLDS, run.id)
+  local hold = cjson.decode(stored)
+  local charge = bill or { nanos = hold.nanos, tokens = hold.tokens, counts = { unconfirmed_nanos = hold.nanos, unconfirmed_calls = 1 } }
+  for index, name in ipairs(hold.accounts) do
+    local account = key.ACCOUNT .. name
+    hashes.add(account, 'held_nanos', -hold.nanos)
+    hashes.add(account, 'held_tokens', -hold.tokens)
+    for _, window in pairs(index == 1 and hold.windows or { 'total' }) do
+      hashes.add(account, 'nanos:' .. window, charge.nanos)
+      hashes.add(account, 'tokens:' .. window, charge.tokens)
+      if not bill then hashes.add(account, 'unconfirmed:' .. window, charge.nanos) end
+    end
+    if index == 2 and run.batch then hashes.add(account, 'unpriced_calls', charge.counts.unpriced_calls or 0) end
+    holds.released[name] = true
+  end
+  record(run, hold, charge.counts)
+  warn_if_low(tenant_account(run.tenant))
+end
+
+-- Writes spend off in the current windows, the unconfirmed first. Returns how much there was to write off.
+function holds.credit(tenant, nanos)
+  local account, written_off = tenant_account(tenant), {}
+  for kind, window in pairs(clock.windows()) do
+    for _, field in ipairs({ 'unconfirmed:', 'nanos:' }) do
+      written_off[kind] = math.min(nanos, hashes.count(key.ACCOUNT .. account.name, field .. window))
+      hashes.add(key.ACCOUNT .. account.name, field .. window, -written_off[kind])
+    end
+  end
+  redis.call('HDEL', key.ACCOUNT .. account.name, 'budget.low', 'budget.empty')
+  holds.released[account.name] = true
+  return written_off[account.window]
+end

@@ -1,0 +1,39 @@
+-- Signals wait here for the lease holder, and a question for a person's decision.
+--
+-- An alert marks signals that must be read before the run may begin a step or park. Without it,
+-- a parent whose children end faster than it commits could do neither.
+local inbox = {}
+
+local MOST_AT_ONCE = 200
+
+function inbox.post(run, signal, payload, alert)
+  redis.call('HSETNX', key.INBOX .. run.id, signal, payload or '')
+  runs.set(run, { mail = 1, alert = alert and 1 or nil })
+end
+
+function inbox.peek(run)
+  return run.mail and redis.call('HRANDFIELD', key.INBOX .. run.id, MOST_AT_ONCE, 'WITHVALUES') or {}
+end
+
+function inbox.mark_read(run, signals)
+  redis.call('HDEL', key.INBOX .. run.id, unpack(signals))
+  if redis.call('EXISTS', key.INBOX .. run.id) == 0 then runs.set(run, { mail = false, alert = false }) end
+end
+
+function inbox.clear(run)
+  if not run.mail then return end
+  redis.call('UNLINK', key.INBOX .. run.id)
+  runs.set(run, { mail = false, alert = false })
+end
+
+-- `position` is that of the event that asks, or nil when nothing is being asked.
+function inbox.set_question(run, position)
+  if tonumber(run.question) == position then return end
+  runs.set(run, { question = position or false })
+  if position then
+    redis.call('ZADD', key.QUESTIONS, clock.ms, run.id)
+    outbox.announce('approval.requested', run.id .. ':' .. position)
+  else
+    redis.call('ZREM', key.QUESTIONS, run.id)
+  end
+end

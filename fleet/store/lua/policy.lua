@@ -1,0 +1,25 @@
+-- What the operator allows: the fleet's numbers, and each tenant's.
+local policy = {}
+
+local tenants = {}
+
+function policy.number(name)
+  return tonumber(hashes.get(key.POLICY)[name]) or DEFAULT_POLICY[name]
+end
+
+-- `fleet tenant set` wins over the tenant's entry in config.yaml, which wins over the defaults there.
+function policy.tenant(name)
+  if not tenants[name] then
+    local merged = {}
+    for _, layer in ipairs({ key.TENANT_DECLARED .. '*', key.TENANT_DECLARED .. name, key.TENANT .. name }) do
+      for field, value in pairs(hashes.get(layer)) do merged[field] = value end
+    end
+    tenants[name] = merged
+  end
+  return tenants[name]
+end
+
+-- A tenant's turn costs it this much of the fair order's time.
+function policy.turn_cost(name)
+  return 1 / (tonumber(policy.tenant(name).weight) or 1)
+end

@@ -1,0 +1,78 @@
+-- A run's record, which holds no payload, and the counts that follow from its status.
+local runs = {}
+
+local FINISHED = { succeeded = true, failed = true, cancelled = true }
+
+function runs.get(id)
+  local run = hashes.get(key.RUN .. id)
+  run.id = id
+  return run.status and run or nil
+end
+
+function runs.set(run, changes)
+  hashes.set(key.RUN .. run.id, changes)
+end
+
+function runs.is_finished(run)
+  return FINISHED[run.status]
+end
+
+function runs.parent_id(id)
+  return string.match(id, '^(.+)%.%d+$')
+end
+
+function runs.root_id(id)
+  return string.match(id, '^[^.]+')
+end
+
+-- The nearest of the run and its ancestors that has the flag.
+function runs.flagged(run, flag)
+  while run and not run[flag] do
+    local parent = runs.parent_id(run.id)
+    run = parent and runs.get(parent)
+  end
+  return run
+end
+
+-- Adds the run to the counts of its status (sign 1), or takes it out of them (sign -1).
+function runs.tally(run, sign)
+  local state, is_root = run.status .. ':' .. (run.reason or ''), not runs.parent_id(run.id)
+  if not FINISHED[run.status] then hashes.add(key.COUNTS, state, sign) end
+  if run.status == 'running' or (run.status == 'queued' and is_root) then
+    hashes.add(key.TENANT_LOAD .. run.tenant, run.status, sign)
+  end
+  if not run.batch then return end
+  local batch = key.BATCH .. run.batch
+  if run.status == 'running' or run.timed then hashes.add(batch, 'busy', sign) end
+  if is_root and not FINISHED[run.status] then hashes.add(batch, 'open', sign) end
+  if is_root and tonumber(run.edition) == tonumber(hashes.get(batch).edition) then
+    hashes.add(batch, 'rows:' .. state, sign)
+  end
+end
+
+function runs.create(id, fields)
+  local run = hashes.get(key.RUN .. id)
+  run.id, fields.created = id, clock.ms
+  runs.set(run, fields)
+  runs.tally(run, 1)
+  return run
+end
+
+-- `changes` holds the new status, and whatever else changes with it.
+function runs.move(run, changes)
+  if not TRANSITIONS[run.status][changes.status] then
+    error('run ' .. run.id .. ' cannot go from ' .. run.status .. ' to ' .. changes.status)
+  end
+  if run.noted then redis.call('HDEL', key.NOTES, run.id) end
+  changes.reason, changes.timed, changes.noted = changes.reason or false, changes.timed or false, false
+  changes.since = clock.ms
+  runs.tally(run, -1)
+  runs.set(run, changes)
+  runs.tally(run, 1)
+end
+
+-- Says why the run waits. Kept apart, because one long field would triple the size of the record.
+function runs.note(run, text)
+  redis.call('HSET', key.NOTES, run.id, text)
+  runs.set(run, { noted = 1 })
+end

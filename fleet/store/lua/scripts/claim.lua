@@ -1,0 +1,58 @@
+-- Leases the next run in fair order. Sent twice with one token, it gives the same run.
+
+local MOST_LANES_TRIED = 100
+
+-- Puts blocked lanes to sleep on the way. If it runs out of tries, the queue still counts as ready.
+local function first_open_lane(queue)
+  for _ = 1, MOST_LANES_TRIED do
+    local lane, head_is_new = lanes.first(queue)
+    local block = lane and gates.before_claim(lane, head_is_new)
+    if not block then return lane end
+    gates.sleep(lane, block)
+  end
+end
+
+local function take_suspect(queue)
+  local id = redis.call('ZRANGE', key.SUSPECTS .. queue, 0, 0)[1]
+  local run = id and runs.get(id)
+  if not run or gates.tenant_is_full(run.tenant) then return nil end
+  redis.call('ZREM', key.SUSPECTS .. queue, id)
+  return run
+end
+
+local function take(queue)
+  local run = request.takes_suspect and take_suspect(queue)
+  if run then return run, true end
+  local lane = first_open_lane(queue)
+  if not lane then return nil end
+  run = runs.get(lanes.pop(lane))
+  limits.take(run, lane.need, 0, true)
+  return run, false
+end
+
+local run, waited_ms = lease.run_of(request.token), 0
+for _, queue in ipairs(run and {} or request.queues) do
+  local suspected
+  run, suspected = take(queue)
+  if run then
+    waited_ms = clock.ms - tonumber(run.since or run.created)
+    lifecycle.start(run, request.token, request.lease_ms, suspected)
+    break
+  end
+end
+
+-- A worker with free slots wants to know whether to fill another.
+lanes.flush()
+local more
+for _, queue in ipairs(request.queues) do
+  if run and request.looks_ahead then first_open_lane(queue) end
+  more = more or (redis.call('EXISTS', key.READY .. queue) == 1 and queue or nil)
+end
+if not run then return call.answer({ more = more }) end
+
+local root = runs.get(runs.root_id(run.id))
+return call.answer({
+  run = run.id, now_ms = clock.ms, more = more, waited_ms = waited_ms, batch = run.batch,
+  deaths = tonumber(run.deaths), suspected = run.suspected and true, scope = memory.scope_of(run),
+  anonymize = policy.tenant(run.tenant).anonymize == '1', has_workspace = root.workspace and true,
+}, journal.read(run.id), inbox.peek(run))

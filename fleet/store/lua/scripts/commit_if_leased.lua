@@ -1,0 +1,138 @@
+-- Records what has happened, then may begin a step, park or finish. Sent twice, it acts once.
+--
+-- What has happened is always recorded. Only the next move can be refused: by a signal that must be
+-- read first, by an account that is exhausted, or by a gate, behind which the run then parks.
+
+local run, name = runs.get(request.run), request.token .. '/' .. request.number
+local repeated = run and run.commit == name
+if repeated and run.outcome ~= 'refused' then return call.answer({ outcome = run.outcome }, {}) end
+if not lease.is_held(run, request.token) then return call.answer({ outcome = 'lost' }, {}) end
+
+local facts, vault = call.payloads(request.facts), request.vault and call.payload()
+local memos, intent = call.payloads(request.memos and #request.memos), call.payloads(request.intent)
+local reserved_for
+
+local function record_what_happened()
+  journal.append(run.id, facts)
+  if request.read then inbox.mark_read(run, request.read) end
+  if vault then memory.add_to_vault(run, vault) end
+  for index, memo in ipairs(request.memos or {}) do memory.remember(run, memo, memos[index]) end
+  if request.settles then holds.settle(run, request.bill) end
+  reserved_for = limits.release(run, request.bill and request.bill.tokens)
+  if request.cools then limits.cool(request.cools.limit, request.cools.duration_ms) end
+  if request.pauses_provider then limits.pause_provider(unpack(request.pauses_provider)) end
+  if request.pauses then runs.set(run, { paused = 1 }) end
+  if request.progressed then runs.set(run, { progressed = 1, deaths = false, suspected = false }) end
+  if request.has_workspace then runs.set(runs.get(runs.root_id(run.id)), { workspace = 1 }) end
+  for _, outcome in ipairs(run.batch and request.tool_outcomes or {}) do
+    batches.note_outcome(run.batch, 'calls of ' .. outcome[1], outcome[2])
+  end
+  for _, notice in ipairs(request.notices or {}) do outbox.announce(notice, run.id) end
+  if request.untraced then outbox.put('traces', request.untraced[1], clock.ms + request.untraced[2]) end
+end
+
+-- A cancel of a whole tree, batch or tenant binds at once, before the sweep reaches this run.
+local function inherit_cancel()
+  local above = runs.flagged(run, 'cancel')
+  local tenant = redis.call('GET', key.TENANT_CANCELLING .. run.tenant)
+  if above or tenant or (run.batch and batches.is_cancelling(run.batch)) then
+    lifecycle.cancel(run, (above and above.cancel or tenant) == 'now')
+  end
+end
+
+local function spawn(step)
+  children.set_pace(run, step.pace)
+  for _, given in ipairs(step.children) do
+    local child = runs.get(given.id)
+    if child then
+      lifecycle.reopen(child)
+    else
+      child = runs.create(given.id, {
+        status = 'queued', tenant = run.tenant, batch = run.batch, queue = given.queue, need = given.need,
+        rank = tonumber(run.rank) + string.match(given.id, '%d+$'),
+      })
+      journal.append(child.id, { call.payload() })
+      redis.call('RPUSH', children.list_of(run), child.id)
+    end
+    if children.adopt(run, child, step.pace.background) then lifecycle.admit(child) end
+  end
+  runs.set(run, { spawned = 1, progressed = 1 })
+end
+
+local function begin(step)
+  local need, hold, accounts = step.need or '', step.hold, nil
+  if hold then
+    local capped = {}
+    for index, cap in ipairs(hold.caps or {}) do
+      capped[index] = cap[1]
+      redis.call('HSETNX', key.ACCOUNT .. 'run:' .. cap[1], 'cap', cap[2])
+    end
+    accounts = holds.accounts(run, capped)
+    for _, account in ipairs(hold.nanos and {} or accounts) do
+      if account.nanos then return { outcome = 'refused', unpriced = account.name } end
+    end
+  end
+
+  local block = gates.before_step(run, need, accounts, hold)
+  if block and block.exhausted then return { outcome = 'refused', exhausted = block.exhausted } end
+  if block then
+    lifecycle.block(run, block, need, hold)
+    return { outcome = 'parked', reason = block.why }
+  end
+
+  limits.take(run, need, step.tokens or 0, false, reserved_for == need)
+  if hold then holds.take(run, accounts, hold, string.sub(need, #'model:' + 1)) end
+  if step.charges_turn then lanes.charge(run.queue, run.tenant) end
+  journal.append(run.id, intent)
+  if step.memo then memory.remember_if_new(run, step.memo, call.payload()) end
+  if step.children then spawn(step) end
+  return { outcome = 'begun' }
+end
+
+local function park(wait)
+  if not wait.reason then
+    lifecycle.ready(run, '')
+  elseif wait.cool_ms then
+    limits.cool(wait.need, wait.cool_ms)
+    lifecycle.block(run, { resource = wait.need, why = wait.reason, due_ms = clock.ms + wait.cool_ms }, wait.need)
+  else
+    inbox.set_question(run, wait.question)
+    lifecycle.park(run, wait.reason, wait.need or '', wait.until_ms)
+  end
+  if wait.note then runs.note(run, wait.note) end
+  if wait.cancels_children and not run.cancel then
+    runs.set(run, { halted = 1 })
+    sweeps.add('cancel', children.list_of(run))
+  end
+  return { outcome = 'parked', reason = wait.reason }
+end
+
+local function finish(ending)
+  journal.append(run.id, intent)
+  if ending.history then memory.add_to_history(run, call.payload()) end
+  if ending.reusable_as then
+    redis.call('SET', key.REUSE .. ending.reusable_as, run.id, 'PXAT', batches.keep_until_ms())
+  end
+  for _, notice in ipairs(ending.notices or {}) do outbox.announce(notice, run.id) end
+  lifecycle.finish(run, ending.status, ending.reason)
+  return { outcome = 'finished' }
+end
+
+if not repeated then record_what_happened() end
+if not request.park or not request.park.question then inbox.set_question(run, nil) end
+
+local answer
+if request.finish then
+  answer = finish(request.finish)
+else
+  if not run.cancel then inherit_cancel() end
+  -- A run that is handed on to another worker takes its unread signals with it.
+  local hands_on = request.park and (not request.park.reason or request.park.cool_ms)
+  answer = not (request.park or request.step) and { outcome = 'recorded' }
+    or run.alert and not hands_on and { outcome = 'refused' }
+    or request.park and park(request.park)
+    or begin(request.step)
+  answer.watched = journal.notify(run.id)
+end
+runs.set(run, { commit = name, outcome = answer.outcome })
+return call.answer(answer, run.lease and inbox.peek(run) or {})

@@ -1,0 +1,36 @@
+-- Opens a submission to a batch, or closes it once every row is listed.
+
+local name = request.batch
+local batch, record = batches.get(name), key.BATCH .. name
+
+local function open()
+  if batch.submitting == request.submission then return { salt = batch.salt } end
+  local changes = {
+    submitting = request.submission, edition = (tonumber(batch.edition) or 0) + 1, total = request.total,
+    salt = (request.fresh or not batch.salt) and request.submission or nil, created = batch.created or clock.ms,
+    expired = false, cancelling = false, finished = false,
+  }
+  for field in pairs(batch) do
+    if string.find(field, '^rows:') then changes[field] = false end
+  end
+  for target, fingerprint in pairs(request.fingerprints) do changes['runs:' .. target] = fingerprint end
+  hashes.set(record, changes)
+  if request.fresh then batches.resume(name) end
+  if request.cap then holds.set_cap('batch:' .. name, request.cap) end
+  redis.call('UNLINK', key.BATCH_ROWS .. name)
+  redis.call('ZADD', key.BATCHES, clock.ms, name)
+  batches.review(name)
+  return { salt = batch.salt }
+end
+
+local function close()
+  if batch.submitting ~= request.submission then return {} end
+  hashes.set(record, { submitting = false })
+  if redis.call('LLEN', key.BATCH_RUNS .. name) > redis.call('LLEN', key.BATCH_ROWS .. name) then
+    sweeps.add('drop', key.BATCH_RUNS .. name)
+  end
+  batches.review(name)
+  return {}
+end
+
+return call.answer(request.total and open() or close())

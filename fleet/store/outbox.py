@@ -1,0 +1,35 @@
+"""Work to be done outside Redis, at least once: deliveries, spans to export, workspaces to remove."""
+
+from collections.abc import Mapping, Sequence
+
+import orjson
+
+from fleet.store import keys
+from fleet.store.connection import Command, Store
+
+TRACES = "traces"  # items are RUN|POSITION
+WORKSPACES = "workspaces"  # items are TENANT|TREE
+
+
+async def take(store: Store, topic: str, *, most: int, lease_ms: int) -> tuple[list[str], int]:
+    """The items that are due, and the time. Unless acknowledged, each is due again after `lease_ms`."""
+    answer, (items,) = await store.call("take_outbox", {"topic": topic, "most": most, "lease_ms": lease_ms})
+    return [item.decode() for item in items], answer["now_ms"]
+
+
+async def acknowledge(store: Store, topic: str, items: Sequence[str]) -> None:
+    if items:
+        await store.do("ZREM", keys.OUTBOX + topic, *items)
+
+
+async def postpone(store: Store, topic: str, item: str, due_ms: int) -> None:
+    await store.do("ZADD", keys.OUTBOX + topic, "XX", due_ms, item)
+
+
+async def subscribe(store: Store, topics_by_notice: Mapping[str, Sequence[str]]) -> None:
+    """Replace the subscriptions. From now on each notice is put in its topics as NOTICE|MS|SUBJECT."""
+    commands: list[Command] = [("DEL", keys.SUBSCRIBERS)]
+    commands += [
+        ("HSET", keys.SUBSCRIBERS, n, orjson.dumps(topics)) for n, topics in topics_by_notice.items()
+    ]
+    await store.do_all(commands)

@@ -1,0 +1,161 @@
+"""Reads runs: their records, their journals, and the results that follow from them."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from fleet.core import events as e
+from fleet.core.jobs import Job, Result, Status
+from fleet.core.usage import Usage
+from fleet.store import keys
+from fleet.store.connection import Command, Store, text_fields
+from fleet.store.definitions import short_hash
+
+CHUNK = 250
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What Redis knows of a run without reading a payload."""
+
+    id: str
+    status: Status
+    reason: str | None
+    tenant: str
+    batch: str | None
+    created_ms: int
+    changed_ms: int
+    lane: str  # the one that it is in if it is ready
+    session: str | None
+    question: int | None
+    claimed: bool
+    forgotten: bool
+    has_note: bool
+
+    @classmethod
+    def from_fields(cls, run_id: str, fields: Mapping[str, str]) -> "Record":
+        return cls(
+            id=run_id,
+            status=cast(Status, fields["status"]),
+            reason=fields.get("reason"),
+            tenant=fields["tenant"],
+            batch=fields.get("batch"),
+            created_ms=int(fields["created"]),
+            changed_ms=int(fields.get("since") or fields["created"]),
+            lane="|".join(fields.get(name, "") for name in ("batch", "tenant", "queue", "need")),
+            session=fields.get("session"),
+            question=int(fields["question"]) if "question" in fields else None,
+            claimed="claimed" in fields,
+            forgotten="forgotten" in fields,
+            has_note="noted" in fields,
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("succeeded", "failed", "cancelled")
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    record: Record
+    result: Result
+    finished: e.Finished | None = None
+    job: Job | None = None  # only if it was asked for
+
+
+async def read_records(store: Store, run_ids: Sequence[str]) -> list[Record]:
+    """Of those that exist."""
+    stored = await store.do_all([("HGETALL", keys.RUN + run_id) for run_id in run_ids])
+    found = zip(run_ids, stored, strict=True)
+    return [Record.from_fields(run_id, text_fields(fields)) for run_id, fields in found if fields]
+
+
+async def read_journal(store: Store, run_id: str, start: int = 0, stop: int = -1) -> list[e.Entry]:
+    payloads = await store.do("LRANGE", keys.JOURNAL + run_id, start, stop)
+    return [store.codec.decode_entry(payload) for payload in payloads]
+
+
+async def read_standings(
+    store: Store, run_ids: Sequence[str], *, with_jobs: bool = False
+) -> list[Standing | None]:
+    """A finished run's result is its last event. Any other's is put together from what it has so far."""
+    commands: list[Command] = []
+    for run_id in run_ids:
+        commands += [("HGETALL", keys.RUN + run_id), ("LINDEX", keys.JOURNAL + run_id, -1)]
+        if with_jobs:
+            commands.append(("LINDEX", keys.JOURNAL + run_id, 0))
+    replies, width = await store.do_all(commands), 3 if with_jobs else 2
+    standings: list[Standing | None] = []
+    for index, run_id in enumerate(run_ids):
+        fields, last, *first = replies[width * index : width * (index + 1)]
+        if not fields or not last:
+            standings.append(None)
+            continue
+        record, entry = Record.from_fields(run_id, text_fields(fields)), store.codec.decode_entry(last)
+        job = cast(e.Submitted, store.codec.decode_entry(first[0]).event).job if first else None
+        if record.finished and isinstance(entry.event, e.Finished):
+            standings.append(Standing(record, entry.event.result, entry.event, job))
+        else:
+            journal = [entry] if isinstance(entry.event, e.Submitted) else await read_journal(store, run_id)
+            note = await store.do("HGET", keys.NOTES, run_id) if record.has_note else None
+            standings.append(Standing(record, _so_far(record, journal, note and note.decode()), None, job))
+    return standings
+
+
+def _so_far(record: Record, journal: Sequence[e.Entry], note: str | None) -> Result:
+    submitted, events = cast(e.Submitted, journal[0].event), [entry.event for entry in journal]
+    answers = [event for event in events if isinstance(event, e.ToolAnswered)]
+    spent = [event.usage for event in events if isinstance(event, e.ModelAnswered)]
+    spent += {event.child: event.result.usage for event in events if isinstance(event, e.ChildEnded)}.values()
+    return Result(
+        submitted.job.id,
+        record.id,
+        record.status,
+        record.reason,
+        error=note,
+        definition=short_hash(submitted.definition),
+        tool_errors=sum(answer.is_error for answer in answers),
+        usage=sum(spent, Usage(tool_calls=sum(answer.ran for answer in answers))),
+        metadata=submitted.job.metadata,
+    )
+
+
+async def chunks_of_list(store: Store, key: str) -> AsyncIterator[list[str]]:
+    start = 0
+    while chunk := await store.do("LRANGE", key, start, start + CHUNK - 1):
+        yield [item.decode() for item in chunk]
+        start += len(chunk)
+
+
+async def chunks_of_index(store: Store, key: str, *, newest_first: bool = True) -> AsyncIterator[list[str]]:
+    """The members of a set that is sorted by time."""
+    start, order = 0, ("REV",) if newest_first else ()
+    while chunk := await store.do("ZRANGE", key, start, start + CHUNK - 1, *order):
+        yield [item.decode() for item in chunk]
+        start += len(chunk)
+
+
+def children_of(store: Store, run_id: str) -> AsyncIterator[list[str]]:
+    return chunks_of_list(store, keys.CHILDREN + run_id)
+
+
+def loose_runs(store: Store) -> AsyncIterator[list[str]]:
+    """The roots that belong to no batch, newest first."""
+    return chunks_of_index(store, keys.LOOSE_RUNS)
+
+
+def runs_with_questions(store: Store) -> AsyncIterator[list[str]]:
+    return chunks_of_index(store, keys.QUESTIONS, newest_first=False)
+
+
+async def leased_runs(store: Store) -> list[str]:
+    return [run_id.decode() for run_id in await store.do("HVALS", keys.LEASED)]
+
+
+async def read_questions(store: Store, records: Sequence[Record]) -> list[tuple[Record, e.Entry]]:
+    """Each run that asks something, with the entry that asks it."""
+    asking = [record for record in records if record.question is not None]
+    payloads = await store.do_all([("LINDEX", keys.JOURNAL + r.id, r.question or 0) for r in asking])
+    return [
+        (r, store.codec.decode_entry(payload)) for r, payload in zip(asking, payloads, strict=True) if payload
+    ]

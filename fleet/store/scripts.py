@@ -1,0 +1,60 @@
+"""Assembles each Lua script from the shared modules, and gives them what Python also knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha1
+from pathlib import Path
+
+import orjson
+
+from fleet.core.policy import FleetPolicy
+from fleet.core.status import TRANSITIONS
+from fleet.core.values import Json
+from fleet.store import keys
+
+LUA = Path(__file__).with_name("lua")
+# In this order, each uses only those before it.
+MODULES = (
+    *("clock", "hashes", "policy", "timers", "outbox", "runs", "journal", "inbox", "lanes", "holds"),
+    *("limits", "gates", "lease", "sweeps", "memory", "children", "batches", "lifecycle", "call"),
+)
+POLICY_NUMBERS = ("max_open_jobs", "max_failures_in_a_row", "keep_runs_seconds", "keep_sessions_seconds")
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    source: bytes
+    sha: str
+
+
+@cache
+def script(name: str) -> Script:
+    # Accepted work must be able to finish on a full Redis. New work is refused well before that.
+    pieces = ["#!lua flags=allow-oom", _constants(), *map(module_source, (*MODULES, f"scripts/{name}"))]
+    source = "\n".join(pieces).encode()
+    return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+
+
+def module_source(name: str) -> str:
+    return (LUA / f"{name}.lua").read_text()
+
+
+def request_bytes(request: Mapping[str, Json]) -> bytes:
+    """Absent, not null: cjson reads null as a value that Lua takes for true."""
+    return orjson.dumps({name: given for name, given in request.items() if given is not None})
+
+
+def _constants() -> str:
+    constants = {
+        "key": {name: text for name, text in vars(keys).items() if name.isupper()},
+        "TRANSITIONS": {status: dict.fromkeys(allowed, True) for status, allowed in TRANSITIONS.items()},
+        "DEFAULT_POLICY": {name: getattr(FleetPolicy(), name) for name in POLICY_NUMBERS},
+    }
+    return "\n".join(f"local {name} = {_literal(table)}" for name, table in constants.items())
+
+
+def _literal(data: Json) -> str:
+    if isinstance(data, dict):
+        return "{" + ", ".join(f"{name} = {_literal(item)}" for name, item in data.items()) + "}"
+    return orjson.dumps(data).decode()

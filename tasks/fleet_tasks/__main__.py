@@ -1,0 +1,31 @@
+"""`python -m fleet_tasks [CELERY WORKER OPTIONS]`, which `fleet worker` and `fleet run` execute."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+
+from fleet_tasks import app
+
+TIED_TO_PARENT = "--tied-to-parent"
+
+
+def _stop_with_parent() -> None:
+    """The parent holds the other end of standard input, which closes however the parent ends."""
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(options: list[str]) -> None:
+    if TIED_TO_PARENT in options:
+        options.remove(TIED_TO_PARENT)
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+    os.environ.setdefault("C_FORCE_ROOT", "1")  # Celery's warning is about pickle, which is not accepted
+    name = f"--hostname=fleet-{os.getpid()}@{socket.gethostname()}"
+    app.start(["--quiet", "worker", name, "--without-mingle", "--without-gossip", *options])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,109 @@
+"""Celery owns routing, concurrency, the worker's life and remote control. Its one task fills a slot."""
+
+import atexit
+import os
+import sys
+from contextlib import ExitStack
+from functools import cache
+from typing import Any, NoReturn
+
+from celery import Celery, bootsteps, signals
+
+from fleet import wakeups
+from fleet.errors import FleetError, Refused
+from fleet.settings import Settings
+from fleet.store.address import Address
+from fleet.store.location import Location, locate
+from fleet_tasks.worker import Worker
+
+DEFAULT_SLOTS = 100
+
+app = Celery("fleet", fixups=[])
+_worker: Worker | None = None
+
+
+def refuse(error: FleetError) -> NoReturn:
+    print(error, file=sys.stderr)
+    sys.exit(2)
+
+
+@cache
+def _location() -> Location:
+    held = ExitStack()
+    atexit.register(held.close)
+    return held.enter_context(locate(Settings.from_environment(), lambda text: print(text, file=sys.stderr)))
+
+
+def _settings() -> dict[str, Any]:
+    try:
+        shared = wakeups.celery_settings(Address.parse(_location().url))
+    except FleetError as error:
+        refuse(error)
+    return shared | {
+        "worker_pool": "threads",
+        "worker_concurrency": DEFAULT_SLOTS,
+        # Together these keep a worker with no free slot from taking a wake-up that another could use.
+        "worker_prefetch_multiplier": 1,
+        "task_acks_late": True,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_redirect_stdouts": False,
+    }
+
+
+app.add_defaults(_settings)
+
+
+@app.task(name=wakeups.TASK, bind=True)
+def advance(task: Any) -> None:
+    """Claim run after run and drive each on the worker's event loop, until none is ready."""
+    assert _worker
+    if not _worker.sends_events():
+        return _worker.advance()
+    task_id = task.request.id
+    return _worker.advance(lambda run_id: _send_event(task_id, run_id))
+
+
+def _send_event(task_id: str, run_id: str) -> None:
+    with app.events.default_dispatcher() as dispatcher:
+        dispatcher.send("task-run-claimed", uuid=task_id, run_id=run_id)
+
+
+class FleetStep(bootsteps.StartStopStep):
+    """Starts the engine before Celery takes its first message, and stops it after the last."""
+
+    def start(self, parent: Any) -> None:
+        global _worker
+        try:
+            if parent.pool_cls.__module__ != "celery.concurrency.thread":
+                raise Refused("A Fleet worker needs Celery's threads pool. Leave out --pool.")
+            port = os.environ.get("FLEET_METRICS_PORT") or None
+            if port and not port.isdecimal():
+                raise Refused(f"FLEET_METRICS_PORT is {port!r}. Set it to a port number, such as 9464.")
+            _worker = Worker(
+                Settings.from_environment(),
+                _location(),
+                queues=list(parent.app.amqp.queues.consume_from),
+                slots=parent.concurrency,
+                metrics_port=int(port) if port else None,
+                sends_events=lambda: "task" in getattr(parent.consumer.event_dispatcher, "groups", ()),
+            )
+        except FleetError as error:
+            refuse(error)
+
+    def stop(self, parent: Any) -> None:
+        if _worker:
+            _worker.close()
+
+    terminate = stop
+
+
+app.steps["worker"].add(FleetStep)
+
+
+@signals.worker_shutting_down.connect
+def _drain(how: str, **_: object) -> None:
+    if _worker:
+        _worker.drain(at_once=how == "Cold")

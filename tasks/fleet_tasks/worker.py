@@ -1,0 +1,142 @@
+"""Wires one worker process together: the project, the store, the engine and housekeeping on one event loop."""
+
+import asyncio
+import gc
+import logging
+import resource
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import uvloop
+
+from fleet.engine.engine import Engine
+from fleet.errors import FleetError
+from fleet.housekeeping import leases, retention, sweeps, timers, wakeups
+from fleet.housekeeping.schedule import Housekeeping
+from fleet.project.loading import load_project
+from fleet.project.project import Project
+from fleet.project.publishing import declare_policy, publish_catalog
+from fleet.settings import Settings
+from fleet.store import codec, controls, lanes
+from fleet.store.connection import Store
+from fleet.store.location import Location
+from fleet.wakeups import Wakeups
+
+T = TypeVar("T")
+
+_log = logging.getLogger("fleet.worker")
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        location: Location,
+        *,
+        queues: Sequence[str],
+        slots: int,
+        metrics_port: int | None,
+        sends_events: Callable[[], bool],
+    ) -> None:
+        self.sends_events = sends_events
+        self._settings = settings
+        self._opened = AsyncExitStack()
+        self._events = ThreadPoolExecutor(1, "fleet-events")
+        _raise_open_file_limit()
+        project = load_project(settings.project)
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="fleet-loop", daemon=True).start()
+        try:
+            self._engine = self._on_loop(self._start(project, location, queues, slots, metrics_port))
+        except BaseException:
+            self._on_loop(self._opened.aclose())
+            raise
+        gc.freeze()  # what is loaded by now stays for good, and need not be scanned again
+        _log.info("Worker %s is ready: %d slots for %s.", self._engine.id, slots, ", ".join(queues))
+
+    def advance(self, report: Callable[[str], None] | None = None) -> None:
+        """Blocks one of Celery's threads for as long as its slot has work."""
+
+        def on_claim(run_id: str) -> None:
+            if report:
+                self._events.submit(report, run_id)
+
+        if not self._engine.draining:
+            self._on_loop(self._engine.advance(on_claim))
+
+    def drain(self, *, at_once: bool = False) -> None:
+        """Begin no more steps. Those in flight may finish, and then their runs are handed back."""
+        self._engine.draining = True
+        seconds = 0 if at_once else self._settings.drain_seconds
+        self._loop.call_soon_threadsafe(self._loop.call_later, seconds, self._engine.interrupt)
+
+    def close(self) -> None:
+        self.drain()
+        self._on_loop(self._close())
+
+    def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _start(
+        self,
+        project: Project,
+        location: Location,
+        queues: Sequence[str],
+        slots: int,
+        metrics_port: int | None,
+    ) -> Engine:
+        opened = self._opened
+        opened.push_async_callback(project.aclose)
+        store = await Store(location.url, location.secret_keys).open()
+        opened.push_async_callback(store.aclose)
+        publisher = Wakeups(store.address)
+        publisher.start()
+        opened.callback(publisher.close)
+        store.wake = publisher.wake
+
+        await store.adopt_key()
+        await declare_policy(store, project)
+        definitions = await publish_catalog(store, project)
+        agents = [agent for definition in definitions.values() for agent in definition.agents.values()]
+        project.providers.preload({route.provider for agent in agents for route in agent.routes})
+        project.prices.preload()
+        codec.preload()
+        # This worker may have the key that the last one lacked. If not, finding out costs nothing.
+        for provider in await lanes.paused_providers(store):
+            await controls.resume_provider(store, provider)
+
+        engine = Engine(
+            store, project, queues=queues, slots=slots, lease_seconds=self._settings.lease_seconds
+        )
+        opened.push_async_callback(engine.aclose)
+        housekeeping = Housekeeping(
+            [
+                partial(leases.take_back_lapsed, engine, lambda count: None),
+                partial(leases.interrupt_aborted, engine),
+                partial(timers.fire_due, store),
+                partial(sweeps.advance, store),
+                partial(wakeups.wake_idle_slots, engine),
+                partial(retention.expire, store, project.workspaces),
+            ]
+        )
+        opened.push_async_callback(housekeeping.aclose)
+        return engine
+
+    async def _close(self) -> None:
+        while self._engine.busy:
+            await asyncio.sleep(0.02)
+        with suppress(FleetError):
+            await self._opened.aclose()
+
+
+def _raise_open_file_limit() -> None:
+    """Every call in flight is a socket, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard)
+        )
