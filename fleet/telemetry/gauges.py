@@ -1,0 +1,207 @@
+"""How the whole fleet stands, read from Redis for the /metrics of `fleet serve`.
+
+Workers do not export these, so they are not multiplied by the number of workers and still exist
+when there are none.
+"""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import get_args
+from weakref import WeakKeyDictionary
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from fleet.core.status import Wait
+from fleet.core.usage import to_dollars
+from fleet.errors import Unavailable
+from fleet.store import keys, lanes, leases, outbox, tenants
+from fleet.store.connection import Store
+from fleet.store.lanes import Lane
+from fleet.store.tenants import Tenant
+from fleet.telemetry.census import Census
+from fleet.telemetry.labels import Bounded
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+LANES_PER_SCRAPE = 2000
+TENANTS_PER_SCRAPE = 500
+TOP_TENANTS = 20  # by each of spend, share of the budget used, and jobs queued
+_MOST_QUEUES = 50
+_MOST_PROVIDERS = 50
+
+
+async def render(store: Store) -> tuple[bytes, str]:
+    """The page and its content type. With Redis away, it says only that."""
+    survey = _surveys.get(store) or _surveys.setdefault(store, _Survey())
+    try:
+        families = await survey.take(store)
+    except Unavailable:
+        families = []
+    families.append(_gauge("redis_up", "1 if Redis answered this scrape.", bool(families)))
+    return generate_latest(_Page(families)), CONTENT_TYPE
+
+
+class _Page:
+    def __init__(self, families: Sequence[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+class _Survey:
+    """What is carried from one scrape to the next."""
+
+    def __init__(self) -> None:
+        self._lanes = Census(keys.LANES, "sorted set", _read_lanes, share=LANES_PER_SCRAPE)
+        self._tenants = Census(keys.TENANTS, "set", _read_tenants, share=TENANTS_PER_SCRAPE)
+        self._queues = Bounded(_MOST_QUEUES)  # once seen, a queue reports 0 and does not vanish
+        self._shown: list[str] = []
+        self._taking = asyncio.Lock()
+
+    async def take(self, store: Store) -> list[Metric]:
+        async with self._taking:
+            workers, counts = await leases.live_workers(store), await lanes.open_counts(store)
+            all_lanes = list((await self._lanes.look(store)).values())
+            notable = _notable(list((await self._tenants.look(store, also=self._shown)).values()))
+            self._shown = [tenant.name for tenant in notable]
+            serving: Counter[str] = Counter({self._queues("default"): 0})
+            for worker in workers:
+                serving.update({self._queues(queue): not worker["draining"] for queue in worker["queues"]})
+            slots = sum(worker["slots"] for worker in workers if not worker["draining"])
+            return [
+                *await self._backlog(store, all_lanes, serving),
+                *_runs(counts, all_lanes),
+                _gauge("workers", "Live workers, those that are draining included.", len(workers)),
+                _gauge("slots", "Slots of the live workers that are not draining.", slots),
+                _gauge("tenants", "Tenants known.", self._tenants.size),
+                *_budgets(notable),
+                *_providers(await lanes.paused_providers(store)),
+                *await _redis(store),
+            ]
+
+    async def _backlog(self, store: Store, all_lanes: Sequence[Lane], serving: Counter[str]) -> list[Metric]:
+        ready: Counter[str] = Counter()
+        oldest_ms: Counter[str] = Counter()
+        blocked: Counter[tuple[str, ...]] = Counter()
+        for lane in all_lanes:
+            queue = self._queues(lane.queue)
+            if lane.why:
+                blocked[queue, lane.why] += lane.length
+            else:
+                ready[queue] += lane.length
+                oldest_ms[queue] = max(oldest_ms[queue], lane.age_ms)
+        queues = self._queues.values
+        suspects = await store.do_all([("ZCARD", keys.SUSPECTS + queue) for queue in queues])
+        ready.update(dict(zip(queues, suspects, strict=True)))
+        return [
+            _by("queue", "backlog", "Runs that a free slot could take now.", {q: ready[q] for q in queues}),
+            _by(
+                "queue",
+                "backlog_oldest_age_seconds",
+                "The longest that a run at the head of a lane in the backlog has been ready.",
+                {queue: oldest_ms[queue] / 1000 for queue in queues},
+            ),
+            _family(
+                "backlog_blocked",
+                "Runs in lanes that more slots would not help.",
+                ("queue", "reason"),
+                blocked,
+            ),
+            _by("queue", "queue_workers", "Workers that take from a queue.", {q: serving[q] for q in queues}),
+        ]
+
+
+_surveys: WeakKeyDictionary[Store, _Survey] = WeakKeyDictionary()
+
+
+async def _read_lanes(store: Store, ids: Sequence[str]) -> dict[str, Lane]:
+    return {lane.id: lane for lane in await lanes.inspect_lanes(store, ids)}
+
+
+async def _read_tenants(store: Store, names: Sequence[str]) -> dict[str, Tenant]:
+    return {tenant.name: tenant for tenant in await tenants.read_tenants(store, names)}
+
+
+def _runs(counts: Mapping[tuple[str, str], int], all_lanes: Sequence[Lane]) -> Iterator[Metric]:
+    totals: Counter[str] = Counter()
+    waits = dict.fromkeys(get_args(Wait), 0)
+    for (status, reason), count in counts.items():
+        totals[status] += count
+        if status == "waiting":
+            waits[reason] = count
+    asking = waits["waiting_approval"] + waits["unknown_outcome"]
+    held_up = sum(lane.length for lane in all_lanes if lane.needs_a_person)
+    yield _gauge("runs_running", "Runs that hold a slot.", totals["running"])
+    yield _gauge(
+        "runs_queued", "Runs that are queued, whether or not their lane is blocked.", totals["queued"]
+    )
+    yield _by("reason", "runs_waiting", "Runs that have started and are parked.", waits)
+    yield _gauge(
+        "runs_needing_person", "Runs that wait for a decision, a top-up or a resume.", asking + held_up
+    )
+
+
+def _share_used(tenant: Tenant) -> float | None:
+    """Of its money or its tokens, whichever is nearer its end."""
+    policy, balance = tenant.policy, tenant.balance
+    pairs = ((balance.spent_nanos, policy.budget_nanos), (balance.spent_tokens, policy.tokens))
+    return max((spent / most if most else 1 for spent, most in pairs if most is not None), default=None)
+
+
+def _notable(known: Sequence[Tenant]) -> list[Tenant]:
+    tops = (
+        heapq.nlargest(TOP_TENANTS, known, key=lambda t: (t.balance.spent_nanos, t.name)),
+        heapq.nlargest(TOP_TENANTS, known, key=lambda t: (_share_used(t) or 0, t.name)),
+        heapq.nlargest(TOP_TENANTS, known, key=lambda t: (t.queued, t.name)),
+    )
+    return list({tenant.name: tenant for top in tops for tenant in top}.values())
+
+
+def _budgets(shown: Sequence[Tenant]) -> Iterator[Metric]:
+    spent = {t.name: to_dollars(t.balance.spent_nanos) for t in shown}
+    left = {
+        t.name: to_dollars(max(0, t.policy.budget_nanos - t.balance.spent_nanos - t.balance.held_nanos))
+        for t in shown
+        if t.policy.budget_nanos is not None
+    }
+    used = {t.name: share for t in shown if (share := _share_used(t)) is not None}
+    yield _by("tenant", "tenant_spent_usd", "Spend in the tenant's current window.", spent)
+    yield _by("tenant", "tenant_budget_left_usd", "Budget that is neither spent nor held.", left)
+    yield _by("tenant", "tenant_budget_used_ratio", "Share spent of the money or token budget.", used)
+    yield _by("tenant", "tenant_jobs_queued", "Jobs queued.", {t.name: t.queued for t in shown})
+
+
+def _providers(paused: Mapping[str, str]) -> Iterator[Metric]:
+    named = dict.fromkeys(sorted(paused)[:_MOST_PROVIDERS], 1)
+    yield _gauge("providers_paused", "Providers paused for a bad key or a lack of credit.", len(paused))
+    yield _by("provider", "provider_paused", "1 for each provider that is paused.", named)
+
+
+async def _redis(store: Store) -> list[Metric]:
+    memory, pending = await store.do_all([("INFO", "memory"), ("ZCARD", keys.OUTBOX + outbox.TRACES)])
+    used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+    return [
+        _gauge("redis_memory_used_bytes", "Memory that counts against maxmemory.", used),
+        _gauge("redis_memory_max_bytes", "Redis's maxmemory; 0 if it has none.", memory["maxmemory"]),
+        _gauge("traces_pending", "Stints whose spans no collector has yet accepted.", pending),
+    ]
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return _family(name, meaning, (), {(): value})
+
+
+def _by(label: str, name: str, meaning: str, values: Mapping[str, float]) -> Metric:
+    return _family(name, meaning, (label,), {(key,): value for key, value in values.items()})
+
+
+def _family(
+    name: str, meaning: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]
+) -> Metric:
+    family = GaugeMetricFamily(f"fleet_{name}", meaning, labels=labels)
+    for key, value in sorted(values.items()):
+        family.add_metric(key, value)
+    return family
