@@ -20,13 +20,10 @@ from fleet.privacy.vault import Vault
 from fleet.store import leases, memory
 from fleet.store.connection import Store
 from fleet.store.leases import Begin, Claim, Committed, End, Happened, Wait
-from fleet.store.live import Delta
 from fleet.store.runs import read_standings
 from fleet.telemetry.watcher import Stint, Watcher
 
 T = TypeVar("T")
-
-_TRACE_GRACE_MS = 30_000  # after which another worker exports what this one has not
 
 
 class RedisHost:
@@ -71,7 +68,7 @@ class RedisHost:
         happened, self.happened, self._commits = self.happened, Happened(), self._commits + 1
         happened.vault = self._vault.take_new()
         if self._watcher.traces and (self._commits == 1 or not isinstance(move, Begin)):
-            happened.untraced = self.stint.name, _TRACE_GRACE_MS
+            happened.untraced = self.stint.name, self._watcher.trace_grace_ms
         await self._broadcast.flush()
         run_id, token, number = self._run.id, self._lease.token, self._commits
         committed = await self.patiently(
@@ -105,7 +102,7 @@ class RedisHost:
 
     def show(self, kind: DeltaKind, text: str) -> None:
         if self.watched:
-            self._broadcast.send(Delta(kind, text, self._run.length - 1))
+            self._broadcast.send(kind, text, self._run.length - 1)
 
     def digest(self, data: bytes) -> str:
         return self._store.digest("memo", self._scope.encode() + data).hex()

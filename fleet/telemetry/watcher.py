@@ -29,6 +29,10 @@ class Watcher(Protocol):
     def traces(self) -> bool:
         """Whether spans are exported. If so, each stint stays in the outbox until a watcher acknowledges it."""
 
+    @property
+    def trace_grace_ms(self) -> int:
+        """How long after its last writing another worker may export a stint that this one has not."""
+
     def claimed(self, stint: Stint) -> None: ...
 
     def committed(self, stint: Stint, start: int) -> None:
@@ -47,6 +51,7 @@ class Watcher(Protocol):
 
 class Unwatched:
     traces = False
+    trace_grace_ms = 0
 
     def claimed(self, stint: Stint) -> None: ...
 

@@ -1,0 +1,88 @@
+"""Exports the spans that a worker did not: because it died, lost its lease, or found the collector down."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fleet.core import fold
+from fleet.core.events import Submitted
+from fleet.store import keys, outbox
+from fleet.store.codec import Unreadable
+from fleet.store.definitions import Definitions
+from fleet.store.runs import read_journal
+
+if TYPE_CHECKING:
+    from fleet.telemetry.exporter import Exporter
+
+AGE_LIMIT_MS = 3_600_000  # for which spans wait for a collector that is down
+_MOST_TAKEN = 50
+_IDLE_RUN_GRACES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Owed:
+    items: list[str]
+    spans: list[bytes]
+    latest_ms: int
+
+
+async def export_overdue(exporter: "Exporter", definitions: Definitions) -> float:
+    store, idle_seconds = exporter.store, min(1, exporter.grace_seconds / 8)
+    if exporter.collector.is_down:
+        await store.do(
+            "ZREMRANGEBYSCORE", keys.OUTBOX + outbox.TRACES, 0, await store.now_ms() - AGE_LIMIT_MS
+        )
+        return idle_seconds
+
+    # Longer than the grace, so that an item's due time shows whether a commit has written it since.
+    lease_ms = round(exporter.grace_seconds * 2000)
+    items, now_ms = await outbox.take(store, outbox.TRACES, most=_MOST_TAKEN, lease_ms=lease_ms)
+    by_run: dict[str, list[str]] = defaultdict(list)
+    for item in items:
+        by_run[item.rpartition("|")[0]].append(item)
+    owed = [
+        debt
+        for run_id, its_items in by_run.items()
+        if (debt := await _owed(exporter, definitions, run_id, its_items, now_ms, now_ms + lease_ms))
+    ]
+    was_sent = await exporter.send([span for debt in owed for span in debt.spans])
+    settled = [debt for debt in owed if was_sent or not debt.spans or debt.latest_ms < now_ms - AGE_LIMIT_MS]
+    await outbox.acknowledge(store, outbox.TRACES, [item for debt in settled for item in debt.items])
+    return 0.001 if len(items) == _MOST_TAKEN else idle_seconds
+
+
+async def _owed(
+    exporter: "Exporter",
+    definitions: Definitions,
+    run_id: str,
+    items: list[str],
+    now_ms: int,
+    taken_until_ms: int,
+) -> _Owed | None:
+    """None if the run's items are to be looked at again later."""
+    store, grace_ms = exporter.store, round(exporter.grace_seconds * 1000)
+    (lease, batch), due_times = await store.do_all(
+        [("HMGET", keys.RUN + run_id, "lease", "batch"), ("ZMSCORE", keys.OUTBOX + outbox.TRACES, *items)]
+    )
+    # Any other was released a moment ago, and its own worker is sending it.
+    items = [item for item, due_ms in zip(items, due_times, strict=True) if due_ms == taken_until_ms]
+    if lease or not items:
+        for item in items:
+            await outbox.postpone(store, outbox.TRACES, item, now_ms + grace_ms)
+        return None
+
+    try:
+        journal = await read_journal(store, run_id)
+        submitted = journal[0].event if journal else None
+        if not isinstance(submitted, Submitted) or not submitted.definition:
+            return _Owed(items, [], now_ms)  # it has been forgotten, or has expired
+        run = fold.fold(run_id, await definitions.get(submitted.definition), journal)
+    except Unreadable:
+        return None  # a worker of a later release can read it
+
+    first = min(int(item.rpartition("|")[2]) for item in items)
+    # The run's next stint will have this name, and may be writing it now, so it is left to acknowledge it.
+    if (unused := f"{run_id}|{len(journal)}") in items and not run.result:
+        items.remove(unused)
+        await outbox.postpone(store, outbox.TRACES, unused, now_ms + _IDLE_RUN_GRACES * grace_ms)
+    return _Owed(items, exporter.encode(run, journal, first, batch and batch.decode()), run.latest_ms)

@@ -1,0 +1,171 @@
+"""Spans as a pure function of a run and its journal, so that any worker can export what another did not.
+
+    invoke_workflow NAME            one life of a pipeline, sequence or script
+      spawn                         the moment that children were made
+        invoke_agent NAME           one life of a turn
+          chat MODEL
+          await_decision TOOL       a person is asked
+          execute_tool TOOL
+            spawn                   where the call is answered by children
+
+Only `chat` spans carry tokens and cost, so a sum over a trace counts each once. Names follow
+OpenTelemetry's GenAI conventions, which are not yet stable. No text of a job, a reply or an error is
+read here: what little may be shown comes through `Content`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from fleet.core import events as e
+from fleet.core.lineage import parent_id
+from fleet.core.plans import Agent
+from fleet.core.state import Run
+from fleet.telemetry.content import Content
+from fleet.telemetry.ids import span_id, trace_of
+from fleet.telemetry.steps import Life, ModelStep, ToolStep, life_began, steps_ended_at
+
+Attributes: TypeAlias = dict[str, str | int | float | bool | tuple[str, ...] | None]  # None is left out
+
+_LONGEST_ID = 128  # of those that a provider chooses
+
+
+@dataclass(slots=True)
+class Span:
+    name: str
+    id: bytes
+    parent: bytes
+    started_ms: int
+    ended_ms: int
+    attributes: Attributes
+    error: str | None = None  # its kind, never its text
+    is_client: bool = False
+
+
+def spans_of(
+    run: Run,
+    journal: Sequence[e.Entry],
+    first: int = 0,
+    *,
+    batch: str | None = None,
+    content: Content | None = None,
+) -> Iterator[Span]:
+    """The spans that end at `first` or later. They belong to the trace that `trace_of` gives for the run."""
+    life = span_id(run.id, life_began(journal, min(first, len(journal) - 1)))
+    shown = content.of(run, journal) if content else None
+    for position in range(first, len(journal)):
+        event = journal[position].event
+        for step in steps_ended_at(run, journal, position):
+            if isinstance(step, Life):
+                yield _life(run, step, batch)
+                continue
+            span = _chat(run, step, life) if isinstance(step, ModelStep) else _tool(run, step, life)
+            if shown:
+                span.attributes |= shown.attributes(step)
+            yield span
+        if isinstance(event, e.Retried):
+            life = span_id(run.id, position)
+        elif isinstance(event, e.Spawned):
+            yield _spawn(run, journal, position, event, life)
+        elif isinstance(event, e.Decided):
+            yield from _decision(run, journal, position, event, life)
+
+
+def _life(run: Run, life: Life, batch: str | None) -> Span:
+    result, name, target = life.finished.result, run.plan.name, run.job.target
+    operation, name_key = (
+        ("invoke_agent", "gen_ai.agent.name")
+        if isinstance(run.plan, Agent)
+        else ("invoke_workflow", "gen_ai.workflow.name")
+    )
+    if (parent_run := parent_id(run.id)) and run.lineage.spawned_at is not None:
+        parent = span_id(parent_run, run.lineage.spawned_at)
+    else:
+        parent = trace_of(run.id, run.job.traceparent).submitter
+    attributes: Attributes = {
+        "gen_ai.operation.name": operation,
+        name_key: name,
+        "fleet.run.id": run.id,
+        "fleet.run.kind": target.kind if target else None,
+        "fleet.run.status": result.status,
+        "fleet.run.stop_reason": result.stop_reason,
+        "fleet.run.retried": life.position > 0 or None,
+        "fleet.run.reused": life.finished.reused or None,
+        "fleet.tenant": run.job.tenant,
+        "fleet.batch": batch,
+        "fleet.stage": run.lineage.stage,
+        "fleet.definition": result.definition,
+    }
+    error = result.stop_reason if result.status == "failed" else None
+    own = span_id(run.id, life.position)
+    return Span(f"{operation} {name}", own, parent, life.started_ms, life.ended_ms, attributes, error)
+
+
+def _chat(run: Run, step: ModelStep, life: bytes) -> Span:
+    route, reply, outcome = step.called.route, step.reply, step.outcome
+    attributes: Attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": route.provider,
+        "gen_ai.request.model": route.model,
+        "fleet.run.id": run.id,
+        "fleet.tenant": run.job.tenant,
+    }
+    if isinstance(run.plan, Agent) and not run.job.request:
+        attributes["gen_ai.request.max_tokens"] = run.plan.max_tokens
+        attributes["gen_ai.request.temperature"] = run.plan.temperature
+    if isinstance(reply, e.ModelAnswered):
+        usage = reply.usage
+        attributes |= {
+            "gen_ai.response.id": reply.response_id and reply.response_id[:_LONGEST_ID],
+            "gen_ai.response.model": (reply.response_model or route.model)[:_LONGEST_ID],
+            "gen_ai.response.finish_reasons": (reply.stop,),
+            "gen_ai.usage.input_tokens": usage.input_tokens,
+            "gen_ai.usage.output_tokens": usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens or None,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
+            "fleet.cost_usd": usage.cost,
+            "fleet.usage_estimated": reply.estimated or None,
+            "fleet.first_token_ms": reply.first_token_ms,
+        }
+    own, error = span_id(run.id, step.position), None if outcome == "ok" else outcome
+    return Span(f"chat {route.model}", own, life, step.started_ms, step.ended_ms, attributes, error, True)
+
+
+def _tool(run: Run, step: ToolStep, life: bytes) -> Span:
+    tool = step.tool
+    attributes: Attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.call.id": step.call.request.id[:_LONGEST_ID],
+        "fleet.tool.outcome": step.outcome,
+        "fleet.run.id": run.id,
+        "fleet.tenant": run.job.tenant,
+    }
+    own, error = span_id(run.id, step.position), None if step.outcome in ("ok", "recalled") else step.outcome
+    return Span(f"execute_tool {tool}", own, life, step.started_ms, step.ended_ms, attributes, error)
+
+
+def _spawn(run: Run, journal: Sequence[e.Entry], position: int, spawned: e.Spawned, life: bytes) -> Span:
+    """A child knows only the position that made it, so this span is what joins it to the rest."""
+    parent, at_ms = life, journal[position].at_ms
+    for entry in reversed(journal[:position]) if run.calls else ():
+        if isinstance(entry.event, e.ToolDelegated) and run.calls[entry.event.call].brood == spawned.brood:
+            parent = span_id(run.id, entry.cause or 0)
+            break
+    attributes: Attributes = {"fleet.run.id": run.id, "fleet.children": spawned.count}
+    return Span("spawn", span_id(run.id, position), parent, at_ms, at_ms, attributes)
+
+
+def _decision(
+    run: Run, journal: Sequence[e.Entry], position: int, decided: e.Decided, life: bytes
+) -> Iterator[Span]:
+    question = journal[min(decided.question, position)]
+    if isinstance(asked := question.event, e.Asked):
+        attributes: Attributes = {
+            "fleet.run.id": run.id,
+            "fleet.decision.reason": asked.reason,
+            "fleet.decision.approved": decided.approved,
+        }
+        own, ended_ms = span_id(run.id, position), journal[position].at_ms
+        yield Span(f"await_decision {asked.tool}", own, life, question.at_ms, ended_ms, attributes)

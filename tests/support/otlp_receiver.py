@@ -1,0 +1,109 @@
+"""An OTLP/HTTP receiver that decodes what it is sent with OpenTelemetry's own protobuf classes.
+
+with OtlpReceiver() as receiver:
+    start_worker(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
+    ...
+    receiver.spans
+"""
+
+import gzip
+import threading
+import zlib
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+
+@dataclass(frozen=True)
+class Received:
+    name: str
+    trace: str
+    id: str
+    parent: str
+    kind: int
+    started_ns: int
+    ended_ns: int
+    failed: bool
+    attributes: dict
+    resource: dict
+
+    @property
+    def operation(self):
+        return self.name.partition(" ")[0]
+
+
+def decode(body):
+    return [
+        Received(
+            span.name,
+            span.trace_id.hex(),
+            span.span_id.hex(),
+            span.parent_span_id.hex(),
+            span.kind,
+            span.start_time_unix_nano,
+            span.end_time_unix_nano,
+            span.status.code == span.status.STATUS_CODE_ERROR,
+            _attributes(span),
+            _attributes(group.resource),
+        )
+        for group in ExportTraceServiceRequest.FromString(body).resource_spans
+        for scope in group.scope_spans
+        for span in scope.spans
+    ]
+
+
+def _attributes(holder):
+    return {pair.key: _value(pair.value) for pair in holder.attributes}
+
+
+def _value(value):
+    kind = value.WhichOneof("value")
+    return (
+        [_value(item) for item in value.array_value.values] if kind == "array_value" else getattr(value, kind)
+    )
+
+
+class OtlpReceiver(ThreadingHTTPServer):
+    """Set `status` to make it refuse. It keeps only what it accepts."""
+
+    def __init__(self, status=200):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.status = status
+        self.spans = []
+        self.bodies = []
+        self.requests = []  # the path and headers of each, refused or not
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server_port}"
+
+    @property
+    def distinct(self):
+        return list({span.id: span for span in self.spans}.values())
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        receiver, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        inflate = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}
+        body = inflate[self.headers["Content-Encoding"]](body)
+        status = receiver.status if self.headers["Content-Type"] == "application/x-protobuf" else 415
+        if status == 200:
+            receiver.bodies.append(body)
+            receiver.spans.extend(decode(body))
+        receiver.requests.append((self.path, self.headers))
+        self.send_response(status)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
