@@ -1,29 +1,38 @@
-"""Whether a worker is making progress.
+"""Whether a worker is making progress, as its metrics port tells it.
 
 It is *unhealthy* when restarting it would help: its loop is stuck, or it leaves ready work unclaimed.
-It is *unready* then too, and while it drains or cannot reach Redis, which no restart would mend.
+It is *unready* then too, and while it starts, drains or cannot reach Redis, which no restart would mend.
 Every limit is a multiple of the lease, the fleet's own measure of how long silence may last.
 """
 
 import asyncio
-from collections.abc import Callable
 from time import monotonic
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from redis.exceptions import RedisError
+
+from fleet.errors import FleetError
 from fleet.store import leases
 from fleet.store.connection import Store
+
+if TYPE_CHECKING:
+    from fleet.telemetry.metrics import Metrics
 
 _TICK_SECONDS = 0.25
 _STUCK_LEASES = 2
 _UNCLAIMED_LEASES = 4
 
 
-class Beating(Protocol):
+class Heartbeat(Protocol):
     last_success: float
 
 
-class Working(Protocol):
-    """As much of the engine as is looked at here."""
+class Housekeeping(Protocol):
+    last_round: float
+
+
+class Engine(Protocol):
+    """As much of it as is looked at here."""
 
     store: Store
     queues: list[str]
@@ -32,63 +41,73 @@ class Working(Protocol):
     draining: bool
 
     @property
-    def heartbeat(self) -> Beating: ...
+    def in_flight(self) -> int: ...
+
+    @property
+    def heartbeat(self) -> Heartbeat: ...
 
 
 class Health:
-    def __init__(
-        self,
-        engine: Working,
-        *,
-        lease_seconds: float,
-        claims: Callable[[], int],
-        last_round: Callable[[], float],
-        on_lag: Callable[[float], None],
-    ) -> None:
-        self._engine, self._lease_seconds = engine, lease_seconds
-        self._claims, self._last_round, self._on_lag = claims, last_round, on_lag
-        self._ticked_at = self._kept_up_at = monotonic()
-        self._claims_seen = 0
-        self._unclaimed_seconds = 0.0
-        self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+    def __init__(self, metrics: "Metrics", host: str, port: int, lease_seconds: float) -> None:
+        """Opens the port, so that one that is taken is refused before the worker has signed on."""
+        from fleet.telemetry.port import MetricsPort
+
+        self._metrics, self._lease_seconds = metrics, lease_seconds
+        self._watched: tuple[Engine, Housekeeping] | None = None
+        self._ticked_at = self._unclaimed_seconds = 0.0
+        self._tasks: list[asyncio.Task[None]] = []
+        checks = {"/healthz": self.unhealthy, "/readyz": self.unready}
+        self._port = MetricsPort(host, port, metrics.registry, checks)
+
+    def watch(self, engine: Engine, housekeeping: Housekeeping) -> None:
+        self._ticked_at, self._watched = monotonic(), (engine, housekeeping)
+        self._metrics.gauge("worker_slots", "This worker's slots.", lambda: engine.slots)
+        self._metrics.gauge("worker_slots_in_use", "Runs that this worker holds.", lambda: engine.in_flight)
+        self._tasks = [asyncio.create_task(self._tick()), asyncio.create_task(self._look_for_work(engine))]
 
     def close(self) -> None:
-        self._timer.cancel()
+        for task in self._tasks:
+            task.cancel()
+        self._port.close()
 
     def unhealthy(self) -> list[str]:
-        """Why, if it is. Like `unready`, this is asked from another thread, so that a stuck loop is told."""
-        problems = []
-        if (stuck := monotonic() - self._ticked_at - _TICK_SECONDS) > _STUCK_LEASES * self._lease_seconds:
+        """Why, if it is. Like `unready`, this is asked from another thread."""
+        problems, stuck = [], monotonic() - self._ticked_at - _TICK_SECONDS
+        if self._watched and stuck > _STUCK_LEASES * self._lease_seconds:
             problems.append(f"The event loop has been blocked for {stuck:.0f} s.")
-        if self._unclaimed_seconds > _UNCLAIMED_LEASES * self._lease_seconds:
-            problems.append(
-                f"Ready runs have not been claimed for {self._unclaimed_seconds:.0f} s, with slots free."
-            )
+        if (unclaimed := self._unclaimed_seconds) > _UNCLAIMED_LEASES * self._lease_seconds:
+            problems.append(f"Ready runs have not been claimed for {unclaimed:.0f} s, with slots free.")
         return problems
 
     def unready(self) -> list[str]:
-        problems, now = self.unhealthy(), monotonic()
-        if self._engine.draining:
+        if not self._watched:
+            return ["The worker is starting."]
+        (engine, housekeeping), problems, now = self._watched, self.unhealthy(), monotonic()
+        if engine.draining:
             problems.append("The worker is draining.")
-        if (silent := now - self._engine.heartbeat.last_success) > self._lease_seconds:
+        if (silent := now - engine.heartbeat.last_success) > self._lease_seconds:
             problems.append(f"No heartbeat has reached Redis for {silent:.0f} s.")
-        if (idle := now - self._last_round()) > max(1, self._lease_seconds):
+        if (idle := now - housekeeping.last_round) > self._lease_seconds:
             problems.append(f"Housekeeping has finished no round for {idle:.0f} s.")
         return problems
 
-    async def look_for_unclaimed_work(self) -> float:
-        """A housekeeping job. Time in which Redis could not be asked does not count against the worker."""
-        engine, is_behind = self._engine, False
-        try:
-            if engine.busy < engine.slots and not engine.draining and self._claims() == self._claims_seen:
-                is_behind = bool(await leases.ready_queues(engine.store, engine.queues, with_suspects=False))
-        finally:
-            if not is_behind:
-                self._kept_up_at, self._claims_seen = monotonic(), self._claims()
-            self._unclaimed_seconds = monotonic() - self._kept_up_at
-        return min(1, self._lease_seconds / 4)
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            before, self._ticked_at = self._ticked_at, monotonic()
+            self._metrics.lagged(max(0, self._ticked_at - before - _TICK_SECONDS))
 
-    def _tick(self) -> None:
-        before, self._ticked_at = self._ticked_at, monotonic()
-        self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
-        self._on_lag(max(0, self._ticked_at - before - _TICK_SECONDS))
+    async def _look_for_work(self, engine: Engine) -> None:
+        """Counts looks and not time, so that a wait for Redis is not held against the worker."""
+        every = min(1, self._lease_seconds / 4)
+        while True:
+            claims = self._metrics.claims
+            await asyncio.sleep(every)
+            is_idle = claims == self._metrics.claims and engine.busy < engine.slots and not engine.draining
+            try:
+                ready = is_idle and await leases.ready_queues(
+                    engine.store, engine.queues, with_suspects=False
+                )
+            except (FleetError, RedisError):
+                ready = False
+            self._unclaimed_seconds = self._unclaimed_seconds + every if ready else 0

@@ -6,13 +6,14 @@ by a thread, so a reader that has stopped reading costs lines and never holds up
 
 import atexit
 import logging
+import os
 import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TextIO, cast
+from typing import Any, cast
 
 import orjson
 import structlog
@@ -22,6 +23,7 @@ from structlog.typing import EventDict, FilteringBoundLogger
 from fleet.errors import FleetError, Refused
 from fleet.privacy.secrets import SecretFilter
 
+_STDERR = 2
 _LEVELS = ("debug", "info", "warning", "error")
 _FORMATS = ("json", "text")
 _MOST_UNWRITTEN = 10_000
@@ -41,13 +43,13 @@ def withhold(secrets: SecretFilter) -> None:
     _secrets = secrets
 
 
-def configure(environment: Mapping[str, str], stream: TextIO | None = None) -> Callable[[], None]:
-    """Take over the process's logging, the standard library's and so Celery's included. Returns a flush."""
-    stream = stream or sys.stderr
+def configure(environment: Mapping[str, str]) -> None:
+    """Take over the process's logging, the standard library's and so Celery's included."""
+    is_terminal = os.isatty(_STDERR)
     level = logging.getLevelNamesMapping()[_choice(environment, "FLEET_LOG_LEVEL", _LEVELS, "info").upper()]
-    form = _choice(environment, "FLEET_LOG_FORMAT", _FORMATS, "text" if stream.isatty() else "json")
-    colours = stream.isatty() and not environment.get("NO_COLOR")
-    writer = _Writer(stream)
+    form = _choice(environment, "FLEET_LOG_FORMAT", _FORMATS, "text" if is_terminal else "json")
+    colours = is_terminal and not environment.get("NO_COLOR")
+    writer = _Writer()
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -64,7 +66,6 @@ def configure(environment: Mapping[str, str], stream: TextIO | None = None) -> C
     logging.getLogger("fleet").setLevel(level)
     logging.captureWarnings(True)
     atexit.register(writer.flush)
-    return writer.flush
 
 
 def _choice(environment: Mapping[str, str], name: str, allowed: tuple[str, ...], default: str) -> str:
@@ -120,8 +121,7 @@ def _quotable(value: object) -> object:
 class _Writer:
     """Writes a few times a second, and at once after a warning, which may be the process's last word."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self) -> None:
         self._lines: deque[str] = deque(maxlen=_MOST_UNWRITTEN)
         self._urgent = threading.Event()
         self._flushes: deque[threading.Event] = deque()
@@ -148,8 +148,13 @@ class _Writer:
             self._urgent.clear()
             flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
             if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
-                with suppress(OSError, ValueError):
-                    self._stream.write("\n".join(lines) + "\n")
-                    self._stream.flush()
+                _write("\n".join([*lines, ""]).encode(errors="replace"))
             for written in flushes:
                 written.set()
+
+
+def _write(data: bytes) -> None:
+    """Not through sys.stderr, whose lock would keep the process from exiting while this write is blocked."""
+    with suppress(OSError):
+        while data:
+            data = data[os.write(_STDERR, data) :]

@@ -36,6 +36,7 @@ class _Series(dict[tuple[str, ...], M], Generic[M]):
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.claims = 0
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._tenant, self._tool = Bounded(MOST_TENANTS), Bounded(MOST_TOOLS)
@@ -84,6 +85,7 @@ class Metrics:
         Gauge(f"fleet_{name}", meaning, registry=self.registry).set_function(read)
 
     def claimed(self, stint: Stint) -> None:
+        self.claims += 1
         self._queue_time[self._queue(stint.run.plan.queue),].observe(stint.waited_ms / 1000)
 
     def parked(self, reason: str | None) -> None:

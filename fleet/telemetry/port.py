@@ -3,7 +3,7 @@
 import socket
 import socketserver
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
@@ -19,10 +19,10 @@ class MetricsPort(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
-        """Until `checks` are given, the worker is taken to be starting: healthy, and not ready."""
-        self.registry = registry
-        self.checks: dict[str, Check] = {"/healthz": list, "/readyz": lambda: ["The worker is starting."]}
+    def __init__(
+        self, host: str, port: int, registry: CollectorRegistry, checks: Mapping[str, Check]
+    ) -> None:
+        self.registry, self.checks = registry, checks
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)

@@ -63,7 +63,6 @@ class Telemetry:
         self.exporter: Exporter | None = None
         self.traces = tracing is not None
         self.trace_grace_ms = round(2000 * lease_seconds)
-        self.claims = 0
         self._tracing, self._log = tracing, get_logger().bind()
         self._warned_at: dict[tuple[str, str], float] = {}
         if with_metrics:
@@ -83,7 +82,6 @@ class Telemetry:
 
     @_guarded
     def claimed(self, stint: Stint) -> None:
-        self.claims += 1
         if self.exporter:
             self.exporter.claimed(stint)
         if self.metrics:

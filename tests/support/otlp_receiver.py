@@ -67,8 +67,12 @@ def _value(value):
 class OtlpReceiver(ThreadingHTTPServer):
     """Set `status` to make it refuse. It keeps only what it accepts."""
 
-    def __init__(self, status=200):
+    def __init__(self, status=200, tls=None):
+        """`tls` is a server's SSLContext."""
         super().__init__(("127.0.0.1", 0), _Handler)
+        self._scheme = "https" if tls else "http"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.status = status
         self.spans = []
         self.bodies = []
@@ -76,7 +80,7 @@ class OtlpReceiver(ThreadingHTTPServer):
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.server_port}"
+        return f"{self._scheme}://127.0.0.1:{self.server_port}"
 
     @property
     def distinct(self):

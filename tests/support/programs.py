@@ -6,7 +6,6 @@ Programs come from conda-forge. Its Prometheus lacks promtool, which is unpacked
 import fcntl
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -56,12 +55,6 @@ def _unpack_from_apt(name, prefix):
     (prefix / "bin").mkdir()
     (work / "files/usr/bin" / name).rename(prefix / "bin" / name)
     shutil.rmtree(work)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 async def _install(package, prefix):

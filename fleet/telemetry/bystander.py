@@ -1,0 +1,20 @@
+"""The watcher for a client that ends cancelled runs itself, because no worker is alive.
+
+It exports nothing. If the fleet is traced it leaves its stints in the outbox for the next worker, since
+the spans that a run already has would otherwise never get their parent.
+"""
+
+from fleet.store import keys
+from fleet.store.connection import Store
+from fleet.telemetry.watcher import Unwatched, Watcher
+
+
+async def declare_tracing(store: Store, is_traced: bool) -> None:
+    """Each worker does so as it starts."""
+    await store.do("HSET", keys.META, "traced", int(is_traced))
+
+
+async def bystander(store: Store) -> Watcher:
+    watcher = Unwatched()
+    watcher.traces = await store.do("HGET", keys.META, "traced") == b"1"
+    return watcher
