@@ -7,6 +7,7 @@ python -m bench.telemetry collector   how long a batch takes with the collector 
 import argparse
 import asyncio
 import gc
+import io
 import multiprocessing
 import os
 import socket
@@ -14,7 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import psutil
@@ -158,7 +159,10 @@ def dead_collector(count, rounds):
             "dead": f"http://127.0.0.1:{free_port()}",
             "hung": f"http://127.0.0.1:{never_answers.getsockname()[1]}",
         }
-        taken = [{name: batch_seconds(url, count) for name, url in endpoints.items()} for _ in range(rounds)]
+        with redirect_stdout(io.StringIO()):  # a rig prints its workers' logs
+            taken = [
+                {name: batch_seconds(url, count) for name, url in endpoints.items()} for _ in range(rounds)
+            ]
     absent = statistics.median(one["absent"][0] for one in taken)
     for name in endpoints:
         seconds, spent = (statistics.median(one[name][part] for one in taken) for part in (0, 1))
