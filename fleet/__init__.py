@@ -1,1 +1,58 @@
-"""Run LLM agent jobs at scale."""
+"""Run LLM agent jobs at scale.
+
+What `__all__` lists, with `fleet.testing`, is the public interface; every other module is internal.
+Each name is imported at its first use, so that `import fleet` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fleet.client.asynchronous import AsyncClient, AsyncRun
+    from fleet.client.blocking import Client, Run
+    from fleet.client.decisions import Waiting
+    from fleet.client.events import RunEvent
+    from fleet.core.jobs import Result
+    from fleet.core.rules import Nudge, Stop, Turn
+    from fleet.core.usage import Usage
+    from fleet.errors import Conflict, FleetError, Forbidden, NotFound, OverCapacity, Refused, Unavailable
+    from fleet.perform.hooks import Block, HookEvent, Pause
+    from fleet.privacy.spans import Span
+    from fleet.toolkit.extensions import arguments, detector, hook, rule, validator
+    from fleet.toolkit.function import tool
+    from fleet.toolkit.protocol import RetryLater, ToolContext, ToolError
+
+__all__ = [
+    "AsyncClient", "AsyncRun", "Block", "Client", "Conflict", "FleetError", "Forbidden", "HookEvent", "NotFound",
+    "Nudge", "OverCapacity", "Pause", "Refused", "Result", "RetryLater", "Run", "RunEvent", "Span", "Stop",
+    "ToolContext", "ToolError", "Turn", "Unavailable", "Usage", "Waiting", "arguments", "detector", "hook", "rule",
+    "tool", "validator",
+]  # fmt: skip
+
+_HOMES = {
+    "client.asynchronous": "AsyncClient AsyncRun",
+    "client.blocking": "Client Run",
+    "client.decisions": "Waiting",
+    "client.events": "RunEvent",
+    "core.jobs": "Result",
+    "core.rules": "Nudge Stop Turn",
+    "core.usage": "Usage",
+    "errors": "Conflict FleetError Forbidden NotFound OverCapacity Refused Unavailable",
+    "perform.hooks": "Block HookEvent Pause",
+    "privacy.spans": "Span",
+    "toolkit.extensions": "arguments detector hook rule validator",
+    "toolkit.function": "tool",
+    "toolkit.protocol": "RetryLater ToolContext ToolError",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names.split():
+                found = globals()[name] = getattr(import_module(f"fleet.{module}"), name)
+                return found
+        raise AttributeError(f"module 'fleet' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

@@ -13,6 +13,10 @@ class NotFound(Refused):
     """No run, batch, tenant, agent or decision has that name."""
 
 
+class Forbidden(Refused):
+    """The tenant may not do that."""
+
+
 class Conflict(Refused):
     """The request contradicts an earlier one, as an idempotency key reused with another job does."""
 

@@ -3,17 +3,12 @@
 from fleet.core import events as e
 from fleet.core.actions import Park
 from fleet.core.backoff import MAX_RETRY_AFTER_MS
-from fleet.core.plans import Agent, Pipeline, Plan
+from fleet.core.plans import Agent, Pipeline
 from fleet.core.state import Run
 from fleet.core.usage import Usage
 from fleet.store.leases import Bill, Happened, Wait
 
 _COOL_MS = 1000
-
-
-def first_need(plan: Plan) -> str:
-    """The lane that a new run joins."""
-    return f"model:{plan.routes[0]}" if isinstance(plan, Agent) and plan.routes else ""
 
 
 def note(happened: Happened, run: Run, event: e.Event) -> None:

@@ -18,6 +18,7 @@ from fleet.store import memory
 from fleet.store.codec import Unreadable
 from fleet.store.connection import Store
 from fleet.store.leases import Begin, Committed, End, Hold, NewChild, Wait
+from fleet.store.submissions import first_need
 
 HAND_BACK = Wait()
 
@@ -129,7 +130,7 @@ class Drive:
         assert child.submitted.job.target
         plan = self._run.definition.plan(child.submitted.job.target)
         entry = self._store.codec.encode_entry(e.Entry(child.submitted, self._host.now_ms()))
-        return NewChild(child.id, plan.queue, bookkeeping.first_need(plan), entry)
+        return NewChild(child.id, plan.queue, first_need(plan), entry)
 
     def _why_unpriced(self, call: e.ModelCalled) -> str:
         prices = self._context.project.prices

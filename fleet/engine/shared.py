@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from fleet.core.memory import VaultEntries
 from fleet.errors import Unavailable
+from fleet.perform.step import DeltaKind
 from fleet.privacy.vault import Vault
 from fleet.store import live, memory
 from fleet.store.connection import Store
@@ -72,11 +73,14 @@ class Broadcast:
     def __init__(self, store: Store, run_id: str) -> None:
         self._store, self._run_id = store, run_id
         self._unsent: list[live.Delta] = []
+        self._sent: dict[tuple[DeltaKind, int], int] = {}
         self._task: asyncio.Task[None] | None = None
 
-    def send(self, delta: live.Delta) -> None:
+    def send(self, kind: DeltaKind, text: str, step: int) -> None:
+        offset = self._sent.get((kind, step), 0)
+        self._sent[kind, step] = offset + len(text)
         if len(self._unsent) < _MOST_UNSENT:
-            self._unsent.append(delta)
+            self._unsent.append(live.Delta(kind, text, step, offset))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._send_all())
 

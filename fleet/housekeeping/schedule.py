@@ -16,15 +16,17 @@ _log = logging.getLogger("fleet.housekeeping")
 class Housekeeping:
     def __init__(self, jobs: Iterable[Job]) -> None:
         self.last_round = monotonic()  # of any job; if it is long ago, the loop or Redis is stuck
+        self._closing = False
         self._tasks = [asyncio.create_task(self._repeat(job)) for job in jobs]
 
     async def aclose(self) -> None:
+        self._closing = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _repeat(self, job: Job) -> None:
-        while True:
+        while not self._closing:  # a library can swallow a cancellation
             seconds = _AFTER_FAILURE_SECONDS
             try:
                 seconds = await job()

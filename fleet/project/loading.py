@@ -4,6 +4,7 @@ Files are read in the order in which they depend on each other, each against a c
 """
 
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ from fleet.providers.prices import Prices
 from fleet.toolkit.registry import Registry
 from fleet.toolkit.workspace import Workspaces
 
-__all__ = ["Problem", "check_project", "load_project"]
+__all__ = ["Problem", "check_project", "empty_project", "load_project"]
 
 T = TypeVar("T")
 
@@ -67,6 +68,14 @@ def load_project(folder: Path) -> Project:
         project.code.close()
         count = "an error" if len(errors) == 1 else f"{len(errors)} errors"
         raise Refused("\n".join([f"The project in {project.root} has {count}.", *map(str, errors)]))
+    return project
+
+
+def empty_project() -> Project:
+    """Every default and no files, for work that has no project folder."""
+    with tempfile.TemporaryDirectory() as nowhere:
+        project = _read_project(Folder.existing(Path(nowhere)))
+    project.code.close()
     return project
 
 

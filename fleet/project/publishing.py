@@ -9,24 +9,17 @@ from fleet.project.project import Project
 from fleet.store import tenants
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
+from fleet.store.sealing import require_sealing
 
 _log = logging.getLogger("fleet.project")
 
 
-def refuse_unsealed_masking(store: Store, what: str) -> None:
-    if not store.codec.seals:
-        raise Refused(
-            f"{what}, which keeps the real values in Redis, and FLEET_SECRET_KEY is not set. "
-            "Give every worker and client the same one; make it with: openssl rand -hex 32"
-        )
-
-
 async def declare_policy(store: Store, project: Project) -> None:
     """A process that was started in the wrong folder must not lift every tenant's budget."""
-    if any((project.config_dir / name).exists() for name in ("config.yaml", "config.yml")):
+    if project.targets() or project.catalog.folder.single("config"):
         policy = project.policy
         if any(tenant.anonymize for tenant in (policy.defaults, *policy.tenants.values())):
-            refuse_unsealed_masking(store, "config.yaml has a tenant with anonymize")
+            require_sealing(store, "config.yaml has a tenant with anonymize")
         await tenants.declare_policy(store, policy)
 
 
@@ -43,6 +36,6 @@ async def publish_catalog(store: Store, project: Project) -> dict[Target, Defini
             _log.warning("Clients will not be offered %s: %s", target, project.secrets.text(str(refusal)))
     for target, definition in definitions.items():
         if any(plan.privacy for plan in definition.plans):
-            refuse_unsealed_masking(store, f"The {target} uses anonymize")
+            require_sealing(store, f"The {target} uses anonymize")
     await Definitions(store).publish(definitions)
     return definitions

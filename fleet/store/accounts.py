@@ -12,6 +12,9 @@ from fleet.core.values import Json
 from fleet.store import keys
 from fleet.store.connection import Store, text_fields
 
+_COUNTERS = ("model_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+LEDGER_COLUMNS = ("day", "tenant", "provider", "model", *_COUNTERS, "cost", "unconfirmed")
+
 
 @dataclass(frozen=True, slots=True)
 class Shortfall:
@@ -83,6 +86,11 @@ def window_name(window: str, now_ms: int) -> str:
     return {"total": "total", "month": today[:7], "day": today}[window]
 
 
+async def spent_today(store: Store) -> int:
+    """By all tenants, in nanos."""
+    return int(await store.do("HGET", keys.DAILY_SPEND, window_name("day", store.about_now_ms())) or 0)
+
+
 async def ledger(
     store: Store, *, tenant: str | None = None, since: str | None = None, until: str | None = None
 ) -> list[dict[str, Json]]:
@@ -105,14 +113,13 @@ async def ledger(
 
 
 def _ledger_row(day: str, tenant: str, model: str, counts: Mapping[str, int]) -> dict[str, Json]:
-    tokens = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
     provider, _, model = model.partition("/")
     return {
         "day": day,
         "tenant": tenant,
         "provider": provider,
         "model": model,
-        **{name: counts.get(name, 0) for name in ("model_calls", *tokens)},
+        **{name: counts.get(name, 0) for name in _COUNTERS},
         "cost": None if counts.get("unpriced_calls") else to_dollars(counts.get("nanos", 0)),
         "unconfirmed": to_dollars(counts.get("unconfirmed_nanos", 0)),
     }

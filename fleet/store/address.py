@@ -84,7 +84,11 @@ class Address:
 
     def connect(self, connections: int = 32) -> redis.asyncio.Redis:
         """Every script acts once however often it is sent, so a call whose reply is lost is sent again."""
-        options = self._options() | {"retry": Retry(EqualJitterBackoff(cap=0.4, base=0.02), 4)}
+        # The store keeps the deadline: redis-py's own uses wait_for, which can swallow a cancellation.
+        options = self._options() | {
+            "retry": Retry(EqualJitterBackoff(cap=0.4, base=0.02), 4),
+            "socket_timeout": None,
+        }
         return self._client(redis.asyncio, options, connections)  # type: ignore[no-any-return]
 
     def connect_blocking(self, reply_seconds: float = REPLY_SECONDS) -> redis.Redis:

@@ -16,6 +16,8 @@ class BatchRecord:
     rows: Mapping[tuple[str, str], int]  # by status and reason
     open: int  # unfinished jobs, those that the file no longer has included
     busy: int  # runs that a worker holds or a timer will wake, children included
+    questions: int  # calls that wait for a person
+    backing_off: str | None  # the run that last began to, whose note says why
     fingerprints: Mapping[str, str]  # by target
     salt: str | None
     balance: Balance
@@ -40,6 +42,8 @@ async def read_batch(store: Store, name: str) -> BatchRecord | None:
         rows={(status, reason): int(count) for (_, status, reason), count in rows},
         open=int(fields.get("open", 0)),
         busy=int(fields.get("busy", 0)),
+        questions=int(fields.get("questions", 0)),
+        backing_off=fields.get("backing_off"),
         fingerprints={field[5:]: text for field, text in fields.items() if field.startswith("runs:")},
         salt=fields.get("salt"),
         balance=Balance.from_fields(account),

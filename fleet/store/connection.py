@@ -5,6 +5,7 @@ The other modules of this package are functions over one of these, grouped by wh
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -16,7 +17,7 @@ from redis import exceptions
 from fleet.core.values import Json
 from fleet.errors import OverCapacity, Refused, Unavailable
 from fleet.store import keys
-from fleet.store.address import Address
+from fleet.store.address import REPLY_SECONDS, Address
 from fleet.store.codec import FORMAT_VERSION, Codec, Unreadable
 from fleet.store.scripts import request_bytes, script
 
@@ -31,6 +32,8 @@ class Store:
         self.redis = self.address.connect()
         self.wake: Wake = lambda _: None  # told how many runs each queue has gained
         self._digest_key = b""
+        self._key_is_current = False
+        self._clock_offset_ms = 0.0
 
     async def open(self) -> "Store":
         """Refuse a server, a format or a key that this process cannot work with."""
@@ -47,7 +50,8 @@ class Store:
 
     async def do(self, *command: str | bytes | int | float) -> Any:
         with self.translating_errors():
-            return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+            async with asyncio.timeout(REPLY_SECONDS):
+                return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
 
     async def do_all(self, commands: Sequence[Command]) -> list[Any]:
         """In one round trip, with nothing else happening between them."""
@@ -55,7 +59,8 @@ class Store:
             pipeline = self.redis.pipeline(transaction=True)
             for command in commands:
                 pipeline.execute_command(*command)
-            return await pipeline.execute()
+            async with asyncio.timeout(REPLY_SECONDS):
+                return await pipeline.execute()
 
     async def call(
         self, name: str, request: Mapping[str, Json], payloads: Sequence[bytes] = ()
@@ -75,14 +80,19 @@ class Store:
         seconds, microseconds = await self.do("TIME")
         return int(seconds * 1000 + microseconds // 1000)
 
+    def about_now_ms(self) -> int:
+        """By Redis's clock as it was when the store was opened, which needs no round trip."""
+        return int(time.time() * 1000 + self._clock_offset_ms)
+
     def digest(self, purpose: str, data: bytes, size: int = 12) -> bytes:
         """Keyed, so that a digest of personal data cannot be checked against guesses."""
         return blake2b(data, digest_size=size, key=self._digest_key, person=purpose.encode()).digest()
 
     async def adopt_key(self) -> None:
         """Seal the digest key under the newest secret key, which all processes must then have."""
-        if self.codec.seals and not self.codec.is_current(await self.do("HGET", keys.META, "digest_key")):
+        if not self._key_is_current:
             await self.do("HSET", keys.META, "digest_key", self.codec.wrap(self._digest_key))
+            self._key_is_current = True
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -100,7 +110,7 @@ class Store:
             OSError,
         ) as error:
             raise Unavailable(
-                f"{where} cannot be reached ({str(error).rstrip('.')}). Start it, or correct FLEET_REDIS_URL."
+                f"{where} cannot be reached ({str(error).rstrip('.') or 'no reply'}). Start it, or correct FLEET_REDIS_URL."
             ) from None
         except exceptions.InvalidResponse:
             raise Unavailable(
@@ -117,6 +127,7 @@ class Store:
             ) from None
         except exceptions.ResponseError as error:
             raise Refused(f"Redis at {self.address.shown} said: {error}. Correct FLEET_REDIS_URL.") from None
+        self._clock_offset_ms = info.get("server_time_usec", time.time() * 1e6) / 1000 - time.time() * 1000
         mode = info.get("redis_mode") or info.get("server_mode")
         if mode == "cluster":
             raise Refused(
@@ -143,6 +154,7 @@ class Store:
                 f"The data in {self.address.shown} has format version {int(version)}, and this release of "
                 f"Fleet reads up to {FORMAT_VERSION}. Upgrade Fleet."
             )
+        self._key_is_current = self.codec.is_current(sealed)
         try:
             self._digest_key = self.codec.unwrap(sealed)
         except Unreadable:

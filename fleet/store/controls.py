@@ -1,9 +1,13 @@
 """What people do to runs from outside. None of it appends to a journal: it sets flags and posts signals."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Literal
 
+from redis.exceptions import ResponseError
+
 from fleet.core.events import Decided, Entry
+from fleet.errors import Unavailable
 from fleet.store import keys
 from fleet.store.connection import Store
 from fleet.store.leases import tidy
@@ -30,6 +34,27 @@ async def decide_if_asked(store: Store, run_id: str, decision: Decided) -> bool:
     return bool(changed)
 
 
+async def decision_on(store: Store, run_id: str, question: int) -> Decided | None:
+    """The decision that was made, whether or not the run has read it yet."""
+    unread, journal = await store.do_all(
+        [
+            ("HGET", keys.INBOX + run_id, f"decision:{question}"),
+            ("LRANGE", keys.JOURNAL + run_id, question, -1),
+        ]
+    )
+    events = (store.codec.decode_entry(payload).event for payload in journal)
+    made = next(
+        (event for event in events if isinstance(event, Decided) and event.question == question), None
+    )
+    return made or (store.codec.decode(Decided, unread) if unread else None)
+
+
+async def rewrite_files(store: Store) -> None:
+    """Erased data stays in the append-only file until it is rewritten. A managed Redis may not allow asking."""
+    with suppress(ResponseError, Unavailable):
+        await store.do("BGREWRITEAOF")
+
+
 async def forget_if_finished(store: Store, journals: Mapping[str, Sequence[Entry]]) -> int:
     """Put these journals in place of the runs' own, and erase all else that the runs stored."""
     runs = [{"id": run_id, "payloads": len(journal)} for run_id, journal in journals.items()]
@@ -39,9 +64,16 @@ async def forget_if_finished(store: Store, journals: Mapping[str, Sequence[Entry
 
 
 async def control_batch(
-    store: Store, control: Literal["cancel", "pause", "resume"], name: str, *, now: bool = False
+    store: Store,
+    control: Literal["cancel", "pause", "resume"],
+    name: str,
+    *,
+    now: bool = False,
+    because: str = "someone paused it",
 ) -> None:
-    await store.call("control_group", {"control": f"{control}_batch", "name": name, "now": now})
+    await store.call(
+        "control_group", {"control": f"{control}_batch", "name": name, "now": now, "because": because}
+    )
 
 
 async def resume_provider(store: Store, name: str) -> bool:

@@ -40,6 +40,7 @@ API_KEYS = "fleet:api-keys"
 ACCOUNT = "fleet:account:"
 HOLDS = "fleet:holds"
 LEDGER = "fleet:ledger:"
+DAILY_SPEND = "fleet:daily-spend"
 LEDGER_DAYS = "fleet:ledger-days"
 
 RATE_LIMITS = "fleet:rate-limits"

@@ -85,6 +85,15 @@ async def all_lanes(store: Store, batch: str | None = None) -> AsyncIterator[Lan
         after = b"(" + ids[-1]
 
 
+async def first_lanes(store: Store, batch: str | None, most: int | None) -> list[Lane]:
+    found: list[Lane] = []
+    async for lane in all_lanes(store, batch):
+        found.append(lane)
+        if len(found) == most:
+            break
+    return found
+
+
 async def open_counts(store: Store) -> dict[tuple[str, str], int]:
     """How many unfinished runs, children included, have each status and reason."""
     fields = text_fields(await store.do("HGETALL", keys.COUNTS))

@@ -207,6 +207,10 @@ async def sign_off(store: Store, worker_id: str) -> None:
     await store.do("HDEL", keys.WORKERS, worker_id)
 
 
+async def has_had_workers(store: Store) -> bool:
+    return bool(await store.do("HEXISTS", keys.META, "has_had_workers"))
+
+
 async def live_workers(store: Store) -> list[dict[str, Json]]:
     (seconds, microseconds), stored = await store.do_all([("TIME",), ("HVALS", keys.WORKERS)])
     workers = sorted(map(orjson.loads, stored), key=lambda worker: worker["id"])

@@ -22,6 +22,7 @@ class Delta:
     kind: Literal["text", "thinking", "progress"]
     text: str
     step: int  # the position of the intent that it belongs to
+    offset: int = 0  # the characters of this kind that came before it in the step
 
 
 async def publish(store: Store, run_id: str, deltas: Sequence[Delta]) -> None:
@@ -34,9 +35,16 @@ class Listener:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.unread: asyncio.Queue[bytes] = asyncio.Queue(_MOST_UNREAD)
+        self._put_back: Delta | None = None
+
+    def put_back(self, delta: Delta) -> None:
+        self._put_back = delta
 
     async def next(self, seconds: float) -> Delta | None:
         """A delta, or None if it is time to look at the run again."""
+        if delta := self._put_back:
+            self._put_back = None
+            return delta
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 if payload := await self.unread.get():

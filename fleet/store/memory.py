@@ -1,6 +1,7 @@
 """Reads what the runs of one tree or session share. Only a commit writes it."""
 
 from fleet.core.events import Submitted
+from fleet.core.lineage import root_id
 from fleet.core.memory import Memo, PastTurn, VaultEntries
 from fleet.core.values import to_json
 from fleet.store import keys
@@ -15,6 +16,11 @@ def session_scope(store: Store, tenant: str, session: str) -> str:
 def is_session(scope: str) -> bool:
     """Otherwise it is the id of a tree's root, which is hexadecimal."""
     return scope.startswith("s")
+
+
+async def scope_of(store: Store, run_id: str) -> str:
+    session: bytes | None = await store.do("HGET", keys.RUN + root_id(run_id), "session")
+    return session.decode() if session else root_id(run_id)
 
 
 def vault_key(store: Store, scope: str) -> bytes:

@@ -29,6 +29,7 @@ class Record:
     session: str | None
     question: int | None
     claimed: bool
+    timed: bool  # a timer will wake it
     forgotten: bool
     has_note: bool
 
@@ -46,6 +47,7 @@ class Record:
             session=fields.get("session"),
             question=int(fields["question"]) if "question" in fields else None,
             claimed="claimed" in fields,
+            timed="timed" in fields,
             forgotten="forgotten" in fields,
             has_note="noted" in fields,
         )
@@ -68,6 +70,12 @@ async def read_records(store: Store, run_ids: Sequence[str]) -> list[Record]:
     stored = await store.do_all([("HGETALL", keys.RUN + run_id) for run_id in run_ids])
     found = zip(run_ids, stored, strict=True)
     return [Record.from_fields(run_id, text_fields(fields)) for run_id, fields in found if fields]
+
+
+async def read_note(store: Store, run_id: str) -> str | None:
+    """Why the run waits, if it still does and has said."""
+    note: bytes | None = await store.do("HGET", keys.NOTES, run_id)
+    return note.decode() if note else None
 
 
 async def read_journal(store: Store, run_id: str, start: int = 0, stop: int = -1) -> list[e.Entry]:
@@ -97,8 +105,8 @@ async def read_standings(
             standings.append(Standing(record, entry.event.result, entry.event, job))
         else:
             journal = [entry] if isinstance(entry.event, e.Submitted) else await read_journal(store, run_id)
-            note = await store.do("HGET", keys.NOTES, run_id) if record.has_note else None
-            standings.append(Standing(record, _so_far(record, journal, note and note.decode()), None, job))
+            note = await read_note(store, run_id) if record.has_note else None
+            standings.append(Standing(record, _so_far(record, journal, note), None, job))
     return standings
 
 

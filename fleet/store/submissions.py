@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fleet.core.plans import Agent, Plan
 from fleet.core.values import Json
 from fleet.errors import Conflict, OverCapacity
 from fleet.store import keys
@@ -22,13 +23,9 @@ class Submission:
     salt: str  # goes into the ids of the batch's runs
 
 
-def arrival(
-    run_id: str, tenant: str, queue: str, need: str, **optional: str | bool | None
-) -> dict[str, Json]:
-    """A job as the store sees it. `optional` has any of session, body, definition, numbered and invalid."""
-    return {"id": run_id, "tenant": tenant, "queue": queue, "need": need} | {
-        name: given for name, given in optional.items() if given
-    }
+def first_need(plan: Plan) -> str:
+    """The lane that a new run joins."""
+    return f"model:{plan.routes[0]}" if isinstance(plan, Agent) and plan.routes else ""
 
 
 async def open_submission(
@@ -39,9 +36,16 @@ async def open_submission(
     total: int,
     fingerprints: Mapping[str, str],
     fresh: bool,
+    resumes: bool,
     cap_nanos: int | None,
 ) -> Submission:
-    request = {"total": total, "fingerprints": fingerprints, "fresh": fresh, "cap": cap_nanos}
+    request = {
+        "total": total,
+        "fingerprints": fingerprints,
+        "fresh": fresh,
+        "resumes": resumes,
+        "cap": cap_nanos,
+    }
     answer, _ = await store.call("edit_batch", {"batch": batch, "submission": submission_id, **request})
     return Submission(batch, submission_id, answer["salt"])
 
@@ -57,7 +61,11 @@ async def submit_chunk(
     submission: Submission | None = None,
     offset: int = 0,
 ) -> int:
-    """Returns how many were new. `entries` has each job's first event, and for an invalid one its last."""
+    """Returns how many were new.
+
+    A job has id, tenant, queue and need, and may have session, body, definition, numbered and invalid.
+    `entries` has each job's first event, and for an invalid one its last too.
+    """
     no_room = await lack_of_room(store, len(jobs), sum(map(len, entries)))
     request: dict[str, Json] = {"jobs": jobs, "no_room": no_room is not None}
     if submission:
@@ -105,5 +113,7 @@ async def lack_of_room(store: Store, jobs: int, payload_bytes: int) -> str | Non
     )
 
 
-async def count_existing(store: Store, run_ids: Sequence[str]) -> int:
-    return int(await store.do("EXISTS", *(keys.RUN + run_id for run_id in run_ids))) if run_ids else 0
+async def which_exist(store: Store, run_ids: Sequence[str]) -> list[bool]:
+    return [
+        bool(found) for found in await store.do_all([("EXISTS", keys.RUN + run_id) for run_id in run_ids])
+    ]

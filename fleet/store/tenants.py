@@ -10,6 +10,7 @@ import orjson
 from fleet.core.policy import FleetPolicy, TenantPolicy
 from fleet.core.usage import to_dollars
 from fleet.core.values import Json
+from fleet.errors import NotFound
 from fleet.store import keys
 from fleet.store.accounts import Balance, window_name
 from fleet.store.connection import Command, Store, text_fields
@@ -23,7 +24,7 @@ class Tenant:
     name: str
     policy: TenantPolicy  # with every layer applied
     balance: Balance  # in its current window
-    is_set_up: bool
+    is_admitted: bool  # it was set up, or tenants are not closed
     paused: bool
     queued: int
     running: int
@@ -54,21 +55,30 @@ class Tenant:
 
 async def read_tenants(store: Store, names: Sequence[str]) -> list[Tenant]:
     prefixes = (keys.TENANT_DECLARED, keys.TENANT, keys.ACCOUNT + "tenant:", keys.TENANT_LOAD)
-    now_ms, defaults = (
-        await store.now_ms(),
-        text_fields(await store.do("HGETALL", keys.TENANT_DECLARED + "*")),
-    )
+    shared: list[Command] = [
+        ("TIME",),
+        ("HGET", keys.POLICY, "closed"),
+        ("HGETALL", keys.TENANT_DECLARED + "*"),
+    ]
     tenants = []
     for start in range(0, len(names), 250):
         chunk = names[start : start + 250]
-        stored = await store.do_all([("HGETALL", prefix + name) for name in chunk for prefix in prefixes])
+        own_keys = [("HGETALL", prefix + name) for name in chunk for prefix in prefixes]
+        (seconds, _), closed, defaults, *stored = await store.do_all([*shared, *own_keys])
         for index, name in enumerate(chunk):
             declared, own, account, load = map(text_fields, stored[4 * index : 4 * index + 4])
-            policy = _policy(defaults | declared | own)
-            balance = Balance.from_fields(account, window_name(policy.window or "total", now_ms))
+            policy = _policy(text_fields(defaults) | declared | own)
+            balance = Balance.from_fields(account, window_name(policy.window or "total", seconds * 1000))
             counts = (int(load.get(status, 0)) for status in ("queued", "running"))
             tenants.append(
-                Tenant(name, policy, balance, "set_up" in declared | own, "paused" in own, *counts)
+                Tenant(
+                    name,
+                    policy,
+                    balance,
+                    closed != b"1" or "set_up" in declared | own,
+                    "paused" in own,
+                    *counts,
+                )
             )
     return tenants
 
@@ -77,8 +87,14 @@ async def tenant_names(store: Store) -> list[str]:
     return sorted(name.decode() for name in await store.do("SMEMBERS", keys.TENANTS))
 
 
-async def is_closed(store: Store) -> bool:
-    return bool(await store.do("HGET", keys.POLICY, "closed") == b"1")
+async def require_tenant(store: Store, name: str) -> Tenant:
+    if not await store.do("SISMEMBER", keys.TENANTS, name):
+        raise NotFound(f"There is no tenant {name!r}. List them with: fleet tenant list")
+    return (await read_tenants(store, [name]))[0]
+
+
+async def is_declared(store: Store) -> bool:
+    return bool(await store.do("EXISTS", keys.POLICY))
 
 
 async def set_tenant(store: Store, name: str, settings: Mapping[str, Json]) -> None:

@@ -5,8 +5,11 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 
-from fleet_tasks import app
+from celery.apps import worker as celery_worker
+from celery.bin.celery import celery
+from celery.exceptions import SecurityWarning
 
 TIED_TO_PARENT = "--tied-to-parent"
 
@@ -22,9 +25,14 @@ def main(options: list[str]) -> None:
     if TIED_TO_PARENT in options:
         options.remove(TIED_TO_PARENT)
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    os.environ.setdefault("C_FORCE_ROOT", "1")  # Celery's warning is about pickle, which is not accepted
+        # Its parent says what is happening, and Celery's own notices would contradict it.
+        celery_worker.safe_say = lambda *_, **__: None  # type: ignore[attr-defined]
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle, which is not accepted
     name = f"--hostname=fleet-{os.getpid()}@{socket.gethostname()}"
-    app.start(["--quiet", "worker", name, "--without-mingle", "--without-gossip", *options])
+    # Not app.start, which drops the exit status.
+    celery.main(
+        ["--app=fleet_tasks", "--quiet", "worker", name, "--without-mingle", "--without-gossip", *options]
+    )
 
 
 if __name__ == "__main__":

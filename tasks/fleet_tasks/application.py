@@ -14,6 +14,7 @@ from fleet.errors import FleetError, Refused
 from fleet.settings import Settings
 from fleet.store.address import Address
 from fleet.store.location import Location, locate
+from fleet.telemetry import logs
 from fleet_tasks.worker import Worker
 
 DEFAULT_SLOTS = 100
@@ -101,6 +102,19 @@ class FleetStep(bootsteps.StartStopStep):
 
 
 app.steps["worker"].add(FleetStep)
+
+
+@signals.celeryd_init.connect
+def _configure_logs(**_: object) -> None:
+    try:
+        logs.configure(os.environ)
+    except FleetError as error:
+        refuse(error)
+
+
+@signals.setup_logging.connect
+def _keep_our_logs(**_: object) -> None:
+    """With a receiver here, Celery sets up no logging of its own."""
 
 
 @signals.worker_shutting_down.connect

@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-import logging
+import os
 import resource
 import threading
 from collections.abc import Callable, Coroutine, Sequence
@@ -15,8 +15,8 @@ import uvloop
 
 from fleet.engine.engine import Engine
 from fleet.errors import FleetError
-from fleet.housekeeping import leases, retention, sweeps, timers, wakeups
-from fleet.housekeeping.schedule import Housekeeping
+from fleet.housekeeping import leases, retention, sweeps, timers, traces, wakeups
+from fleet.housekeeping.schedule import Housekeeping, Job
 from fleet.project.loading import load_project
 from fleet.project.project import Project
 from fleet.project.publishing import declare_policy, publish_catalog
@@ -24,11 +24,16 @@ from fleet.settings import Settings
 from fleet.store import codec, controls, lanes
 from fleet.store.connection import Store
 from fleet.store.location import Location
+from fleet.telemetry import logs
+from fleet.telemetry.bystander import declare_tracing
+from fleet.telemetry.health import Health
+from fleet.telemetry.telemetry import Telemetry
+from fleet.telemetry.tracing import Tracing
 from fleet.wakeups import Wakeups
 
 T = TypeVar("T")
 
-_log = logging.getLogger("fleet.worker")
+_log = logs.get_logger()
 
 
 class Worker:
@@ -48,6 +53,7 @@ class Worker:
         self._events = ThreadPoolExecutor(1, "fleet-events")
         _raise_open_file_limit()
         project = load_project(settings.project)
+        logs.withhold(project.secrets)
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="fleet-loop", daemon=True).start()
         try:
@@ -56,7 +62,7 @@ class Worker:
             self._on_loop(self._opened.aclose())
             raise
         gc.freeze()  # what is loaded by now stays for good, and need not be scanned again
-        _log.info("Worker %s is ready: %d slots for %s.", self._engine.id, slots, ", ".join(queues))
+        _log.info("worker.ready", worker=self._engine.id, slots=slots, queues=list(queues))
 
     def advance(self, report: Callable[[str], None] | None = None) -> None:
         """Blocks one of Celery's threads for as long as its slot has work."""
@@ -98,6 +104,22 @@ class Worker:
         opened.callback(publisher.close)
         store.wake = publisher.wake
 
+        lease_seconds = self._settings.lease_seconds
+        telemetry = Telemetry(
+            store,
+            project.secrets,
+            tracing=Tracing.from_environment(os.environ),
+            with_metrics=metrics_port is not None,
+            lease_seconds=lease_seconds,
+        )
+        opened.push_async_callback(telemetry.aclose)
+        await declare_tracing(store, telemetry.traces)
+        health = None
+        if telemetry.metrics and metrics_port is not None:
+            host = os.environ.get("FLEET_METRICS_HOST") or "127.0.0.1"
+            health = Health(telemetry.metrics, host, metrics_port, lease_seconds)
+            opened.callback(health.close)
+
         await store.adopt_key()
         await declare_policy(store, project)
         definitions = await publish_catalog(store, project)
@@ -110,19 +132,22 @@ class Worker:
             await controls.resume_provider(store, provider)
 
         engine = Engine(
-            store, project, queues=queues, slots=slots, lease_seconds=self._settings.lease_seconds
+            store, project, queues=queues, slots=slots, lease_seconds=lease_seconds, watcher=telemetry
         )
         opened.push_async_callback(engine.aclose)
-        housekeeping = Housekeeping(
-            [
-                partial(leases.take_back_lapsed, engine, lambda count: None),
-                partial(leases.interrupt_aborted, engine),
-                partial(timers.fire_due, store),
-                partial(sweeps.advance, store),
-                partial(wakeups.wake_idle_slots, engine),
-                partial(retention.expire, store, project.workspaces),
-            ]
-        )
+        jobs: list[Job] = [
+            partial(leases.take_back_lapsed, engine, telemetry.taken_back),
+            partial(leases.interrupt_aborted, engine),
+            partial(timers.fire_due, store),
+            partial(sweeps.advance, store),
+            partial(wakeups.wake_idle_slots, engine),
+            partial(retention.expire, store, project.workspaces),
+        ]
+        if telemetry.exporter:
+            jobs.append(partial(traces.export_overdue, telemetry.exporter, engine.definitions))
+        housekeeping = Housekeeping(jobs)
+        if health:
+            health.watch(engine, housekeeping)
         opened.push_async_callback(housekeeping.aclose)
         return engine
 

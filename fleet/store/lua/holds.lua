@@ -84,6 +84,7 @@ end
 local function record(run, hold, counts)
   local ledger, row = key.LEDGER .. hold.windows.day, run.tenant .. '|' .. hold.model .. '|'
   for name, amount in pairs(counts) do hashes.add(ledger, row .. name, amount) end
+  hashes.add(key.DAILY_SPEND, hold.windows.day, (counts.nanos or 0) + (counts.unconfirmed_nanos or 0))
   if next(counts) then redis.call('SADD', key.LEDGER_DAYS, hold.windows.day) end
 end
 

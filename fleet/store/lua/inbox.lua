@@ -29,6 +29,7 @@ end
 -- `position` is that of the event that asks, or nil when nothing is being asked.
 function inbox.set_question(run, position)
   if tonumber(run.question) == position then return end
+  if run.batch then hashes.add(key.BATCH .. run.batch, 'questions', (position and 1 or 0) - (run.question and 1 or 0)) end
   runs.set(run, { question = position or false })
   if position then
     redis.call('ZADD', key.QUESTIONS, clock.ms, run.id)

@@ -75,4 +75,5 @@ end
 function runs.note(run, text)
   redis.call('HSET', key.NOTES, run.id, text)
   runs.set(run, { noted = 1 })
+  if run.batch and run.timed then hashes.set(key.BATCH .. run.batch, { backing_off = run.id }) end
 end

@@ -8,7 +8,7 @@ function controls.cancel_batch()
 end
 
 function controls.pause_batch()
-  batches.pause(name, 'it was asked to')
+  if not batches.get(name).paused then batches.pause(name, request.because) end
 end
 
 function controls.resume_batch()

@@ -15,7 +15,7 @@ local function open()
   end
   for target, fingerprint in pairs(request.fingerprints) do changes['runs:' .. target] = fingerprint end
   hashes.set(record, changes)
-  if request.fresh then batches.resume(name) end
+  if request.resumes then batches.resume(name) end
   if request.cap then holds.set_cap('batch:' .. name, request.cap) end
   redis.call('UNLINK', key.BATCH_ROWS .. name)
   redis.call('ZADD', key.BATCHES, clock.ms, name)

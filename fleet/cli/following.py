@@ -1,0 +1,176 @@
+"""Follows a batch to its end with a progress bar, writes its results, and sums it up."""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from shlex import quote
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from fleet.batch.writing import WriteOptions, write_results
+from fleet.cli import output
+from fleet.cli.connection import Connection
+from fleet.cli.local_worker import LocalWorker, interruptions
+from fleet.cli.output import counted, dollars, duration, say
+from fleet.client import batches
+from fleet.client.progress import NO_WORKER, Progress, batch_progress, follow_batch
+from fleet.client.results import batch_results
+from fleet.core.jobs import Result
+from fleet.core.values import Json
+from fleet.errors import Unavailable
+from fleet.store import controls
+from fleet.store.connection import Store
+
+_RATE_SECONDS = 30
+_LINE_SECONDS = 10  # between lines, where there is no terminal to draw on
+_OUTAGE_SECONDS = 120
+
+
+class Display:
+    def __init__(self) -> None:
+        self._bar = Bar(
+            BarColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._bar.add_task("")
+        self._samples: deque[tuple[float, int]] = deque()
+        self._told: dict[str, float] = {}
+        self._last_line = monotonic()
+        if sys.stderr.isatty():
+            self._bar.start()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def show(self, progress: Progress) -> None:
+        batch, now = progress.batch, monotonic()
+        done, failed = batch.count("succeeded", "failed", "cancelled"), batch.count("failed")
+        if self._samples and self._samples[0][1] == done and len(self._samples) == 1:
+            self._samples.clear()  # the rate is counted from the first result, not from the worker's start
+        self._samples.append((now, done))
+        while now - self._samples[0][0] > _RATE_SECONDS:
+            self._samples.popleft()
+        since, done_then = self._samples[0]
+        rate = (done - done_then) / (now - since) if now > since else 0
+        left = f", {duration((batch.total - done) / rate)} left" if rate else ""
+        line = f"{done:,}/{batch.total:,} done, {failed:,} failed, {rate:,.1f}/s, {_spend(progress)}{left}"
+        self._bar.update(self._task, total=batch.total, completed=done, description=line)
+        if not self._bar.live.is_started and now - self._last_line > _LINE_SECONDS:
+            self._last_line = now
+            say(line)
+
+    def tell(self, messages: Iterable[str]) -> None:
+        """Each at most once a minute, however its figures change meanwhile."""
+        for message in messages:
+            gist = "".join(character for character in message[:40] if not character.isdigit())
+            if monotonic() - self._told.get(gist, -60) >= 60:
+                self._told[gist] = monotonic()
+                say(message)
+
+
+async def follow(fleet: Connection, name: str, local_worker: tuple[int, Iterable[str]] | None) -> bool:
+    """Returns False if it was interrupted. `local_worker` is the slots and queues of one to start."""
+    if (await batch_progress(fleet.store, name)).is_over and fleet.embedded:
+        return True
+    async with interruptions() as interrupted:
+        worker, display = (
+            LocalWorker(fleet.settings.project, *local_worker) if local_worker else None,
+            Display(),
+        )
+        watching = asyncio.create_task(_watch(fleet.store, name, display, worker))
+        stopping = asyncio.create_task(interrupted.wait())
+        try:
+            await asyncio.wait([watching, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            was_interrupted = interrupted.is_set()
+            watching.cancel()
+            stopping.cancel()
+            display.close()
+            if worker:
+                interrupted.clear()
+                if was_interrupted:  # or else the next command's worker would go on spending on it
+                    await controls.control_batch(fleet.store, "pause", name, because=batches.INTERRUPTED)
+                await worker.stop(hurry=interrupted)
+    if not was_interrupted:
+        await watching
+    return not was_interrupted
+
+
+async def _watch(store: Store, name: str, display: Display, worker: LocalWorker | None) -> None:
+    last_seen = monotonic()
+    while True:
+        try:
+            async for progress in follow_batch(store, name):
+                last_seen = monotonic()
+                if worker:
+                    worker.keep_alive()
+                display.show(progress)
+                if not progress.obstacles.need_a_person:
+                    display.tell(m for m in progress.obstacles.messages if not (worker and m == NO_WORKER))
+            return
+        except Unavailable as error:
+            if monotonic() - last_seen > _OUTAGE_SECONDS:
+                raise Unavailable(
+                    f"{error} Batch {name} was submitted, and the same command goes on with it."
+                ) from None
+            display.tell([f"{error} Trying again."])
+            await asyncio.sleep(0.5)
+
+
+async def export(
+    store: Store, name: str, out: Path | None, options: WriteOptions, *, only_finished: bool
+) -> str | None:
+    """Returns the first failure among the rows, as an example."""
+    loop, chunks = asyncio.get_running_loop(), batch_results(store, name, with_input=options.keep_input)
+    failures: list[str] = []
+
+    async def next_chunk() -> list[tuple[Result, Json]] | None:
+        return await anext(chunks, None)
+
+    def rows() -> Iterator[tuple[Result, Json]]:
+        while chunk := asyncio.run_coroutine_threadsafe(next_chunk(), loop).result():
+            for result, given in chunk:
+                if result.status == "failed" and not failures:
+                    failures.append(f"{result.id}: {result.error}")
+                if result.finished or not only_finished:
+                    yield result, given
+
+    count = await asyncio.to_thread(write_results, rows(), out, options)
+    if out:
+        say(f"Wrote {counted(count, 'row')} to {out}.")
+    return failures[0] if failures else None
+
+
+def summarise(progress: Progress, first_failure: str | None, seconds: float | None) -> int:
+    """Returns the exit status."""
+    batch, took = progress.batch, f" in {duration(seconds)}" if seconds is not None else ""
+    share = f"{batch.count('succeeded'):,} of {counted(batch.total, 'job')}"
+    say(f"Batch {batch.name}: {share} succeeded{took}, {_spend(progress)}.")
+    for (status, reason), count in sorted(batch.rows.items(), key=lambda item: -item[1]):
+        say(f"  {count:>9,}  {status:<9}  {reason}".rstrip())
+    if batch.submitting:
+        say(
+            f"Only {sum(batch.rows.values()):,} rows have been submitted. If that was cut short, submit the file again."
+        )
+    if first_failure:
+        say(f"The first failure is {first_failure}")
+    if batch.count("failed") > batch.rows.get(("failed", "invalid_job"), 0):
+        say(f"To go on with the failed jobs: fleet retry {quote(batch.name)}")
+    for message in progress.obstacles.messages:
+        say(message)
+    if progress.obstacles.need_a_person:
+        return output.WAITS_FOR_A_PERSON
+    return output.SUCCEEDED if batch.count("succeeded") == batch.total else output.SOME_FAILED
+
+
+def _spend(progress: Progress) -> str:
+    cost = progress.to_row()["cost"]
+    return "cost unknown (a model has no price)" if cost is None else f"{dollars(cost)} spent"

@@ -1,0 +1,135 @@
+"""The options that say how a file of jobs is read and how its results are written."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from fleet.cli.options import What
+from fleet.errors import Refused
+
+if TYPE_CHECKING:
+    from fleet.batch.reading import Row
+    from fleet.batch.rows import RowDefaults
+    from fleet.batch.writing import WriteOptions
+
+
+def _reading(description: str, **details: Any) -> Any:
+    return Option(help=description, rich_help_panel="Reading the file", **details)
+
+
+def row_defaults(what: What) -> "RowDefaults":
+    from fleet.batch.rows import RowDefaults
+    from fleet.client.names import checked_name, one_target
+
+    if what.workspace and not what.workspace.is_dir():
+        raise Refused(f"There is no folder {what.workspace}. --workspace needs one that exists.")
+    return RowDefaults(
+        one_target(what.agent, what.pipeline, what.sequence),
+        None if what.tenant is None else checked_name("tenant", what.tenant),
+        what.anonymize,
+        str(what.workspace.resolve()) if what.workspace else None,
+    )
+
+
+@dataclass(frozen=True)
+class JobFile:
+    jobs: Annotated[
+        str | None, Argument(metavar="JOBS", help="JSON Lines, JSON, CSV, TSV or xlsx; - is standard input.")
+    ] = None
+    input: Annotated[Path | None, _reading("One job, from a YAML or JSON file, in place of JOBS.")] = None
+    prompt: Annotated[str | None, _reading('Makes each message from its row: "Classify: {{text}}".')] = None
+    limit: Annotated[int | None, _reading("Read as if the file ended after this many rows.", min=1)] = None
+    id_column: Annotated[str | None, _reading("The column that holds the id.")] = None
+    tenant_column: Annotated[str | None, _reading("The column that holds the tenant.")] = None
+    pii_columns: Annotated[
+        str | None, _reading("Columns of personal data, with commas. Switches masking on.")
+    ] = None
+    input_format: Annotated[
+        Literal["jsonl", "json", "csv", "tsv", "xlsx"] | None,
+        _reading("Where the name and content do not say."),
+    ] = None
+    encoding: Annotated[str | None, _reading("Such as cp1250, where it cannot be told.")] = None
+    delimiter: Annotated[str | None, _reading("A character, `tab` or `none`, where it cannot be told.")] = (
+        None
+    )
+    sheet: Annotated[str | None, _reading("The workbook's sheet.")] = None
+    header_row: Annotated[int | None, _reading("The line of the column names; 0 for none.", min=0)] = None
+
+    @property
+    def path(self) -> Path | None:
+        """None is standard input."""
+        if (self.jobs is None) == (self.input is None):
+            raise Refused("Give a file of jobs (or - for standard input), or one job with --input FILE.")
+        return self.input or (None if self.jobs == "-" else Path(self.jobs or ""))
+
+    @property
+    def shown(self) -> str:
+        return str(self.path or "standard input")
+
+    def rows(self, defaults: "RowDefaults") -> "Iterable[Row]":
+        from fleet.batch.reading import read_input_file, read_jobs
+        from fleet.batch.records import ReadOptions
+        from fleet.core.templates import placeholders
+
+        if self.path and self.input:
+            return [read_input_file(self.input, defaults)]
+        options = ReadOptions(
+            defaults,
+            id_column=self.id_column,
+            tenant_column=self.tenant_column,
+            pii_columns=tuple(name.strip() for name in (self.pii_columns or "").split(",") if name.strip()),
+            limit=self.limit,
+            required_paths=tuple(placeholders(self.prompt)),
+            input_format=self.input_format,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
+            sheet=self.sheet,
+            header_row=self.header_row,
+        )
+        return read_jobs(self.path, options)
+
+    def default_batch(self, defaults: "RowDefaults") -> str:
+        """The same for the same file, target and tenant, which is what lets the same command go on."""
+        if self.path is None or (
+            self.path.exists() and not self.path.is_file()
+        ):  # a pipe's path says nothing
+            return f"stdin-{secrets.token_hex(4)}"
+        identity = f"{self.path.resolve()}|{defaults.target}|{defaults.tenant}".encode(
+            errors="surrogateescape"
+        )
+        stem = re.sub(r"[^\w-]+", "-", self.path.name.partition(".")[0], flags=re.ASCII)[:30].strip("-")
+        return f"{stem or 'batch'}-{hashlib.sha256(identity).hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out", "-o", metavar="FILE", help=".jsonl, .json, .csv, .tsv or .xlsx; else standard output."
+        ),
+    ] = None
+    format: Annotated[
+        Literal["jsonl", "json", "csv", "tsv", "xlsx", "openai", "anthropic"] | None,
+        Option(help="In place of the extension's; the last two are those providers' batch results."),
+    ] = None
+    keep_input: Annotated[bool, Option("--keep-input", help="Put each row's input beside its result.")] = (
+        False
+    )
+
+    @property
+    def path(self) -> Path | None:
+        return None if self.out == Path("-") else self.out
+
+    def checked(self, source: Path | None) -> "WriteOptions":
+        from fleet.batch.writing import WriteOptions, check_output
+
+        options = WriteOptions(self.format, self.keep_input)
+        check_output(self.path, source, options)
+        return options

@@ -1,0 +1,55 @@
+"""Printing, and exit statuses. Text from jobs and models is never taken for markup or terminal codes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from fleet.core.values import Json
+
+SUCCEEDED, SOME_FAILED, REFUSED, WAITS_FOR_A_PERSON, INTERRUPTED = 0, 1, 2, 3, 130
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def print_json(data: Json) -> None:
+    print(json.dumps(data, indent=2, ensure_ascii=not (sys.stdout.encoding or "").startswith("utf")))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are never cut or wrapped, so that an id can always be copied."""
+    table = [list(header), *([_cell(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _cell(cell: object) -> str:
+    if cell is None:
+        return "-"
+    return f"{cell:,}" if type(cell) is int else " ".join(harmless(str(cell)).split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    from fleet.core.usage import format_dollars, to_nanos
+
+    return "unknown" if amount is None else format_dollars(to_nanos(amount))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -1,0 +1,48 @@
+"""`fleet init` and `fleet check`."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from shlex import quote
+from typing import Annotated
+
+from typer import Argument
+
+from fleet.cli.options import JsonOption, ProjectOption
+from fleet.cli.output import REFUSED, counted, harmless, print_json, say
+from fleet.settings import Settings
+
+
+def init(
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="Where to write it.")] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Write a starter project: an agent, a tool, some jobs and a mock model."""
+    from fleet.project.starter import write_starter
+
+    root = Settings.from_environment(folder or project).project
+    for path in write_starter(root):
+        say(f"Wrote {path.relative_to(root)}")
+    move = "" if root == Path.cwd() else f"cd {quote(str(folder or root))} && "
+    say(f"Try it, with no API key: {move}fleet run jobs.jsonl --agent support")
+
+
+def check(project: ProjectOption = None, as_json: JsonOption = False) -> None:
+    """Report every problem in the project. Needs no Redis and no API key."""
+    from fleet.project.loading import check_project
+
+    with redirect_stdout(sys.stderr):
+        loaded, problems = check_project(Settings.from_environment(project).project)
+    errors = sum(problem.severity == "error" for problem in problems)
+    targets = [str(target) for target in loaded.targets()]
+    if as_json:
+        print_json(
+            {"ok": not errors, "targets": targets, "problems": [asdict(problem) for problem in problems]}
+        )
+    else:
+        for problem in problems:
+            print(harmless(str(problem)))
+        found = ", ".join(targets) or "no agent, pipeline or sequence; fleet init writes a starter"
+        say(f"{counted(errors, 'error')}." if errors else f"No errors. The project has {found}.")
+    sys.exit(REFUSED if errors else 0)

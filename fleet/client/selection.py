@@ -1,0 +1,85 @@
+"""Picks runs: one by its id, or many by batch, tenant, status, reason or the tool that they ask about."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from fleet.client.progress import require_batch
+from fleet.core.events import Asked
+from fleet.core.tools import matches
+from fleet.errors import NotFound
+from fleet.store import batches, runs
+from fleet.store.connection import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    run_id: str | None = None
+    batch: str | None = None
+    tenant: str | None = None
+    status: str | None = None
+    reason: str | None = None
+    tool: str | None = None
+
+    def admits(self, record: runs.Record) -> bool:
+        wanted = (self.batch, self.tenant, self.status, self.reason)
+        actual = (record.batch, record.tenant, record.status, record.reason)
+        return all(want in (None, has) for want, has in zip(wanted, actual, strict=True))
+
+
+async def run_or_batch(store: Store, name: str) -> Selection:
+    if await runs.read_records(store, [name]):
+        return Selection(run_id=name)
+    if await batches.read_batch(store, name):
+        return Selection(batch=name)
+    raise NotFound(f"There is no run or batch {name!r}. List them with: fleet runs, or fleet status")
+
+
+async def selected(
+    store: Store, selection: Selection, *, current_rows: bool = True
+) -> AsyncIterator[list[runs.Record]]:
+    """Roots, a chunk at a time; with `tool`, whichever runs are asking about it.
+
+    Without `current_rows`, a batch also gives the rows that its file no longer has.
+    """
+    async for run_ids in _candidates(store, selection, current_rows):
+        records = [record for record in await runs.read_records(store, run_ids) if selection.admits(record)]
+        if selection.tool:
+            asked = await runs.read_questions(store, records)
+            records = [
+                r for r, q in asked if isinstance(q.event, Asked) and matches(q.event.tool, [selection.tool])
+            ]
+        if records:
+            yield records
+
+
+async def _candidates(store: Store, selection: Selection, current_rows: bool) -> AsyncIterator[list[str]]:
+    if selection.batch:
+        await require_batch(store, selection.batch)
+    if selection.run_id:
+        yield [selection.run_id]
+    elif selection.tool:
+        for chunk in await asking_runs(store):
+            yield chunk
+    elif selection.batch:
+        async for chunk in _of_batch(store, selection.batch, current_rows):
+            yield chunk
+    else:
+        async for chunk in runs.loose_runs(store):
+            yield chunk
+        for name in [name async for names in batches.batch_names(store) for name in names]:
+            async for chunk in _of_batch(store, name, current_rows):
+                yield chunk
+
+
+async def asking_runs(store: Store) -> list[list[str]]:
+    """Read in full first, since acting on a run takes it out of the index."""
+    return [chunk async for chunk in runs.runs_with_questions(store)]
+
+
+async def _of_batch(store: Store, name: str, current_rows: bool) -> AsyncIterator[list[str]]:
+    if current_rows:
+        async for rows in batches.batch_rows(store, name):
+            yield [run_id for run_id, _ in rows]
+    else:
+        async for run_ids in batches.batch_runs(store, name):
+            yield run_ids

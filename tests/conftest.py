@@ -1,0 +1,30 @@
+import pytest
+
+from fleet.store.connection import Store
+from tests.support.redis_server import RedisServer
+from tests.support.rig import SECRET_KEY, Rig
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def embedded_rig(tmp_path):
+    with Rig(tmp_path, embedded=True) as made:
+        yield made
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+async def store(redis_server):
+    opened = await Store(redis_server.url, [SECRET_KEY]).open()
+    yield opened
+    await opened.aclose()
