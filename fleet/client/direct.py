@@ -18,7 +18,7 @@ from fleet.client.targets import Targets
 from fleet.core.jobs import Job, Result
 from fleet.core.plans import Target
 from fleet.core.values import Json
-from fleet.errors import NotFound, Refused
+from fleet.errors import Forbidden, NotFound
 from fleet.store import accounts, runs
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
@@ -39,14 +39,17 @@ class Direct:
     close: Callable[[], Awaitable[None]] | None = None
 
     async def submit(self, row: dict[str, Json], idempotency_key: str | None, traceparent: str | None) -> str:
-        job = replace(parse_row(row, RowDefaults(tenant=self.tenant), 1), traceparent=traceparent)
-        return (await self.submit_job(job, idempotency_key))[0]
+        return (await self.submit_job(self.job_of(row, traceparent), idempotency_key))[0]
 
-    async def submit_job(self, job: Job, idempotency_key: str | None) -> tuple[str, bool]:
+    def job_of(self, row: Json, traceparent: str | None) -> Job:
+        return replace(parse_row(row, RowDefaults(tenant=self.tenant), 1), traceparent=traceparent)
+
+    async def submit_job(
+        self, job: Job, idempotency_key: str | None, *, run_id: str | None = None
+    ) -> tuple[str, bool]:
         """Returns the run's id, and whether it is new."""
-        return await submit_job(
-            self.store, await self._targets(job.target), job, idempotency_key=idempotency_key
-        )
+        targets = await self._targets(job.target)
+        return await submit_job(self.store, targets, job, idempotency_key=idempotency_key, run_id=run_id)
 
     async def result(self, run_id: str, *, wait: bool) -> Result:
         await self.require_own(run_id)
@@ -69,7 +72,7 @@ class Direct:
 
     async def submit_batch(self, rows: Iterable[Json], request: BatchRequest) -> None:
         if self.tenant and request.tenant not in (None, self.tenant):
-            raise Refused(f"This key belongs to tenant {self.tenant}, and cannot submit for another.")
+            raise Forbidden(f"This key belongs to tenant {self.tenant}, and cannot submit for another.")
         tenant = self.tenant or (request.tenant and checked_name("tenant", request.tenant))
         target = one_target(request.agent, request.pipeline, request.sequence)
         options = BatchOptions(
@@ -99,7 +102,8 @@ class Direct:
                 yield result
 
     async def waiting(self) -> list[decisions.Waiting]:
-        return [call async for call in decisions.waiting(self.store, Selection(tenant=self.tenant))]
+        calls = decisions.waiting(self.store, Selection(tenant=self.tenant))
+        return [replace(c, batch=c.batch and c.batch.removeprefix(self._batch_prefix)) async for c in calls]
 
     async def decide(
         self, waiting_id: str, *, approved: bool, note: str | None, result: tuple[Json] | None
@@ -128,10 +132,13 @@ class Direct:
         if not records or self.tenant not in (None, records[0].tenant):
             raise NotFound(f"There is no run {run_id!r}. It may have expired.")
 
-    def _stored_name(self, batch: str) -> str:
+    @property
+    def _batch_prefix(self) -> str:
         """A tenant's batches are kept under its name, which is escaped so that no two tenants can collide."""
-        checked_name("batch", batch)
-        return f"{self.tenant.replace('%', '%25').replace('/', '%2F')}/{batch}" if self.tenant else batch
+        return f"{self.tenant.replace('%', '%25').replace('/', '%2F')}/" if self.tenant else ""
+
+    def _stored_name(self, batch: str) -> str:
+        return self._batch_prefix + checked_name("batch", batch)
 
     async def _targets(self, target: Target | None) -> Targets:
         unpublished = self.project and not (target and await self.definitions.published(target))

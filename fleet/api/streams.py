@@ -1,0 +1,88 @@
+"""Answers that take a while: they show that they are alive, and end as soon as the server stops."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+from fastapi.responses import StreamingResponse
+
+from fleet.api.bodies import JSON_LINES
+from fleet.api.errors import error_body, status_of
+from fleet.api.service import Service
+from fleet.client.events import RunEvent
+from fleet.core.jobs import Result
+from fleet.core.values import to_json
+from fleet.errors import FleetError, Unavailable
+
+T = TypeVar("T")
+
+EVENT_STREAM = "text/event-stream"
+KEEP_ALIVE_SECONDS = 15.0
+_READ_AHEAD = 64
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+async def wait_at_most(service: Service, seconds: float, work: Awaitable[T]) -> T | None:
+    """None if the time ran out, or the server is stopping."""
+    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(service.stopping.wait())
+    try:
+        await asyncio.wait([working, stopping], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        stopping.cancel()
+
+
+def event_stream(service: Service, events: AsyncIterator[RunEvent]) -> StreamingResponse:
+    async def messages() -> AsyncIterator[str]:
+        async for event in events:
+            resumes_from = "" if event.position is None else f"id: {event.position}\n"
+            yield f"{resumes_from}event: {event.type}\ndata: {to_json(event.to_row())}\n\n"
+        yield "event: end\ndata: {}\n\n"
+
+    body = _kept_alive(service, messages(), ": alive\n\n", "event: error\ndata: {}\n\n".format)
+    return StreamingResponse(body, media_type=EVENT_STREAM, headers=_UNBUFFERED)
+
+
+def result_stream(service: Service, results: AsyncIterator[Result]) -> StreamingResponse:
+    lines = (f"{to_json(result.to_row())}\n" async for result in results)
+    body = _kept_alive(service, lines, "\n", "{}\n".format)
+    return StreamingResponse(body, media_type=JSON_LINES, headers=_UNBUFFERED)
+
+
+async def _kept_alive(
+    service: Service, pieces: AsyncIterator[str], filler: str, framed: Callable[[str], str]
+) -> AsyncIterator[str]:
+    """The status has been sent by now, so an error can only be the stream's last piece."""
+    ready = asyncio.Queue[str | Exception | None](_READ_AHEAD)
+
+    async def read() -> None:
+        try:
+            async for piece in pieces:
+                await ready.put(piece)
+        except Exception as error:
+            await ready.put(error)
+        await ready.put(None)
+
+    async def stop() -> None:
+        await service.stopping.wait()
+        await ready.put(Unavailable("The server is stopping. Connect again."))
+
+    tasks = [asyncio.create_task(read()), asyncio.create_task(stop())]
+    try:
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    piece = await ready.get()
+            except TimeoutError:
+                piece = filler
+            if piece is None:
+                return
+            if isinstance(piece, Exception):
+                raise piece
+            yield piece
+    except FleetError as error:
+        yield framed(to_json(error_body(status_of(error), service.message_of(error))))
+    finally:
+        for task in tasks:
+            task.cancel()

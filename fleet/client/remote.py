@@ -1,0 +1,264 @@
+"""The backend that talks to `fleet serve`. It gives the same values and raises the same errors as Direct.
+
+Whatever only waits (for a result, events or a batch's rows) goes on across a restart of the server.
+Whatever changes something is sent once, so that the caller decides whether to send it again.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import asdict, fields
+from datetime import datetime
+from time import monotonic
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx2
+
+from fleet.batch.checking import InvalidRow, plain_json
+from fleet.client.backend import BatchRequest
+from fleet.client.decisions import Waiting
+from fleet.client.events import RunEvent
+from fleet.core.jobs import Artifact, Result
+from fleet.core.usage import Usage, to_nanos
+from fleet.core.values import Json, to_json
+from fleet.errors import Conflict, FleetError, Forbidden, NotFound, OverCapacity, Refused, Unavailable
+
+T = TypeVar("T")
+
+RECONNECT_SECONDS = 60
+_POLL_SECONDS = 25  # under the idle limit of most proxies
+_TIMEOUT = httpx2.Timeout(60, connect=10, pool=None)
+_ERRORS: dict[int, type[FleetError]] = {
+    401: Forbidden,
+    403: Forbidden,
+    404: NotFound,
+    409: Conflict,
+    429: OverCapacity,
+}
+
+
+class Remote:
+    def __init__(self, url: str, api_key: str) -> None:
+        key = api_key.strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise Refused("That is not an API key. Get one with: fleet tenant key NAME")
+        try:
+            self._http = httpx2.AsyncClient(
+                base_url=f"{url.rstrip('/')}/v1/",
+                headers={"Authorization": f"Bearer {key}"},
+                timeout=_TIMEOUT,
+                limits=httpx2.Limits(max_connections=None),  # every wait holds one
+            )
+        except httpx2.InvalidURL:
+            raise Refused("The url is not a web address. Write one such as http://127.0.0.1:8080.") from None
+        self._server = self._http.base_url.netloc.decode()
+
+    async def submit(self, row: dict[str, Json], idempotency_key: str | None, traceparent: str | None) -> str:
+        given = {"Idempotency-Key": idempotency_key, "traceparent": traceparent}
+        headers = {name.encode(): _header(name, text) for name, text in given.items() if text is not None}
+        return str((await self._call("POST", "runs", json=plain_json(row), headers=headers))["run_id"])
+
+    async def result(self, run_id: str, *, wait: bool) -> Result:
+        path, patience = f"runs/{_segment(run_id)}", _Patience()
+        while True:
+            async with patience.attempt():
+                seconds = _POLL_SECONDS if wait and patience.has_connected else 0
+                result = _result(await self._call("GET", path, params={"wait": seconds}))
+                if result.finished or not wait:
+                    return result
+                patience.connected()
+
+    async def events(self, run_id: str, after: int) -> AsyncIterator[RunEvent]:
+        path, patience = f"runs/{_segment(run_id)}/events", _Patience()
+        told = 0  # characters of the reply that is being written, which a new stream tells again
+        while True:
+            repeated, headers = told, {"Last-Event-ID": str(after)} if after >= 0 else {}
+            async with patience.attempt(), self._stream("GET", path, headers=headers) as response:
+                patience.connected()
+                async for message in httpx2.EventSource(response, max_event_size=None):
+                    if message.event == "end":
+                        return
+                    if message.event == "error":
+                        raise _error(json.loads(message.data))
+                    if not message.data:
+                        continue
+                    event = _event(json.loads(message.data))
+                    if event.position is not None:
+                        after, told, repeated = event.position, 0, 0
+                    elif event.type == "text":
+                        event.data["text"], repeated = (
+                            event.text[repeated:],
+                            max(0, repeated - len(event.text)),
+                        )
+                        told += len(event.text)
+                    if event.type != "text" or event.text:
+                        yield event
+                raise Unavailable(f"The Fleet server at {self._server} ended the stream early.")
+
+    async def steps(self, run_id: str) -> list[RunEvent]:
+        return [_event(row) for row in await self._call("GET", f"runs/{_segment(run_id)}/steps")]
+
+    async def cancel(self, run_id: str, *, now: bool) -> None:
+        await self._call("POST", f"runs/{_segment(run_id)}/cancel", params={"now": now})
+
+    async def submit_batch(self, rows: Iterable[Json], request: BatchRequest) -> None:
+        await self._call(
+            "POST",
+            "batches",
+            params={name: given for name, given in asdict(request).items() if given is not None},
+            content=b"".join(_lines(rows)),
+            headers={"Content-Type": "application/x-ndjson"},
+            timeout=httpx2.Timeout(None, connect=10),  # the answer comes once every row is queued
+        )
+
+    async def batch_status(self, name: str) -> dict[str, Json]:
+        return dict(await self._call("GET", f"batches/{_segment(name)}"))
+
+    async def batch_results(self, name: str, *, wait: bool, ordered: bool) -> AsyncIterator[Result]:
+        path, options = f"batches/{_segment(name)}/results", {"wait": wait, "ordered": ordered}
+        patience, given = _Patience(), set[str | None]()
+        while True:
+            async with patience.attempt(), self._stream("GET", path, params=options) as response:
+                patience.connected()
+                async for row in _rows(response):
+                    if "run_id" not in row:
+                        raise _error(row)
+                    if row["run_id"] not in given:
+                        given.add(row["run_id"])
+                        yield _result(row)
+                return
+
+    async def waiting(self) -> list[Waiting]:
+        return [_built(Waiting, row) for row in await self._call("GET", "waiting")]
+
+    async def decide(
+        self, waiting_id: str, *, approved: bool, note: str | None, result: tuple[Json] | None
+    ) -> None:
+        body = {"note": note} | ({"result": result[0]} if result else {})
+        path = f"waiting/{_segment(waiting_id)}/{'approve' if approved else 'reject'}"
+        await self._call("POST", path, json=plain_json(body))
+
+    async def usage(self, since: str | None, until: str | None) -> list[dict[str, Json]]:
+        days = {name: day for name, day in (("since", since), ("until", until)) if day}
+        return list(await self._call("GET", "usage", params=days))
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def _call(self, method: str, path: str, **options: Any) -> Json:
+        async with self._stream(method, path, **options) as response:
+            try:
+                return json.loads(await response.aread())
+            except ValueError:
+                raise self._stranger(response) from None
+
+    @asynccontextmanager
+    async def _stream(self, method: str, path: str, **options: Any) -> AsyncIterator[httpx2.Response]:
+        with self._translating_errors():
+            async with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    with suppress(ValueError, TypeError, KeyError):
+                        raise _error(json.loads(await response.aread()))
+                    raise self._stranger(response)
+                yield response
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.RequestError as error:
+            cause = (str(error) or type(error).__name__).rstrip(".")
+            raise Unavailable(
+                f"The Fleet server at {self._server} cannot be reached: {cause}. Is `fleet serve` running?"
+            ) from None
+
+    def _stranger(self, response: httpx2.Response) -> FleetError:
+        message = (
+            f"{self._server} answered {response.status_code} {response.reason_phrase}, and not as "
+            "`fleet serve` does. Check the url, and any proxy in front of it."
+        )
+        return _error({"code": response.status_code, "error": message})
+
+
+class _Patience:
+    """A server that was never reached is an error at once. One that was is given time to come back."""
+
+    def __init__(self) -> None:
+        self.has_connected = False
+        self._lost_at: float | None = None
+
+    def connected(self) -> None:
+        self.has_connected, self._lost_at = True, None
+
+    @asynccontextmanager
+    async def attempt(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except Unavailable:
+            self._lost_at = self._lost_at or monotonic()
+            away = monotonic() - self._lost_at
+            if not self.has_connected or away > RECONNECT_SECONDS:
+                raise
+            await asyncio.sleep(min(0.2 + away / 4, 3))
+
+
+def _error(body: Json) -> FleetError:
+    code = body["code"]
+    return _ERRORS.get(code, Refused if 400 <= code < 500 else Unavailable)(body["error"])
+
+
+def _segment(name: str) -> str:
+    """Dots are escaped too, so that no name is taken for a step up the path."""
+    if not name or "/" in name:
+        raise NotFound(f"There is nothing named {name[:80]!r}. Over HTTP a name is not empty, and has no /.")
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def _header(name: str, text: str) -> bytes:
+    if not (text and text.isprintable() and text == text.strip()):
+        raise Refused(
+            f"{text[:80]!r} cannot be sent as {name}. Use printable text, with no space at its ends."
+        )
+    return text.encode()
+
+
+def _lines(rows: Iterable[Json]) -> Iterator[bytes]:
+    for number, row in enumerate(rows, 1):
+        try:
+            yield f"{to_json(plain_json(row))}\n".encode()
+        except InvalidRow as fault:
+            raise InvalidRow(f"Row {number}: {fault} Nothing was submitted.") from None
+
+
+async def _rows(response: httpx2.Response) -> AsyncIterator[Json]:
+    """Not `aiter_lines`, which also breaks at characters that JSON leaves bare inside a text."""
+    pending = bytearray()
+    async for chunk in response.aiter_bytes():
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for line in filter(None, lines):
+                yield json.loads(line)
+
+
+def _built(kind: type[T], row: dict[str, Json], **parsed: Json) -> T:
+    """Fields that a newer server has added are left out."""
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: item for name, item in (row | parsed).items() if name in known})
+
+
+def _result(row: dict[str, Json]) -> Result:
+    cost = row["usage"]["cost"]
+    return _built(
+        Result,
+        row,
+        usage=_built(Usage, row["usage"], cost_nanos=None if cost is None else to_nanos(cost)),
+        artifacts=tuple(_built(Artifact, artifact) for artifact in row.get("artifacts", ())),
+        warnings=tuple(row.get("warnings", ())),
+    )
+
+
+def _event(row: dict[str, Json]) -> RunEvent:
+    return _built(RunEvent, row, at=row["at"] and datetime.fromisoformat(row["at"]))
