@@ -1,11 +1,14 @@
 """What a run takes over from another: from its parent, or from the turn that it revises."""
 
+import re
 from dataclasses import field
 
 from fleet.core.limits import Scope
 from fleet.core.plans import Pack, PrivacyMode
 from fleet.core.usage import Usage
 from fleet.core.values import Json, value
+
+_REVISION = re.compile(r"-r([0-9]+)\Z")
 
 
 def child_id(parent_id: str, number: int) -> str:
@@ -19,6 +22,15 @@ def parent_id(run_id: str) -> str | None:
 
 def root_id(run_id: str) -> str:
     return run_id.partition(".")[0]
+
+
+def revision_number(run_id: str) -> int:
+    return int(found[1]) if (found := _REVISION.search(run_id)) else 1
+
+
+def revision_id(run_id: str, number: int) -> str:
+    """ROOT, ROOT-r2, ROOT-r3 and so on, from the id of any of them."""
+    return _REVISION.sub("", run_id) + (f"-r{number}" if number > 1 else "")
 
 
 @value

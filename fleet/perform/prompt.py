@@ -56,7 +56,7 @@ async def opening_messages(
     ]
 
     exposed = [None if section.trust == "operator" else section.content for section in sections]
-    given = [run.job.input if briefing.with_input else None, _texts_of(run.job.messages, mode)]
+    given = [run.job.input if briefing.with_input else None, texts_of(run.job.messages, mode)]
     everything: Json = [exposed, given, [[past.output, past.text] for past in rounds]]
     contents, (job_input, texts), feedback = await context.mask(everything, mode) if mode else everything
 
@@ -67,7 +67,7 @@ async def opening_messages(
     lead, tail = parts[: len(before)], parts[len(before) :]
     if run.job.messages:
         messages = [
-            *_with_texts(run.job.messages, iter(texts)),
+            *with_texts(run.job.messages, iter(texts)),
             *([Message("user", (*tail,))] if tail else []),
         ]
     else:
@@ -79,8 +79,8 @@ async def opening_messages(
 
 
 async def mask_messages(context: Context, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    masked = await context.mask(_texts_of(messages, context.run.privacy))
-    return tuple(_with_texts(messages, iter(masked)))
+    masked = await context.mask(texts_of(messages, context.run.privacy))
+    return tuple(with_texts(messages, iter(masked)))
 
 
 def _input_parts(agent: Agent, job_input: Json, *, headed: bool) -> list[Text]:
@@ -152,7 +152,7 @@ def _pack_files(folder: Path, pack: Pack) -> Iterator[tuple[str, str]]:
         yield from ((file.path, (folder / file.path).read_text(errors="replace")) for file in found)
 
 
-def _texts_of(messages: tuple[Message, ...], mode: PrivacyMode | None) -> list[str]:
+def texts_of(messages: tuple[Message, ...], mode: PrivacyMode | None) -> list[str]:
     texts = []
     for part in (part for message in messages for part in message.parts):
         match part:
@@ -163,7 +163,7 @@ def _texts_of(messages: tuple[Message, ...], mode: PrivacyMode | None) -> list[s
     return texts
 
 
-def _with_texts(messages: tuple[Message, ...], texts: Iterator[str]) -> Iterator[Message]:
+def with_texts(messages: tuple[Message, ...], texts: Iterator[str]) -> Iterator[Message]:
     def refilled(part: Part) -> Part:
         match part:
             case Text():
@@ -183,10 +183,15 @@ async def _verbatim(context: Context, mode: PrivacyMode | None) -> tuple[Message
     assert request
     if mode is None:
         return own_messages(context.run)
-    if hides(mode) and (_has_attachment(request.body) or any(map(request.body.get, _STORED_ELSEWHERE))):
-        raise PrivacyBlocked(_unscannable("an image, a file or a stored conversation"))
-    body = await context.mask({name: item for name, item in request.body.items() if name != "model"}, mode)
+    body = await context.mask(content_of(request.body, mode), mode)
     return (Message("user", (Opaque(request.body | body),)),)
+
+
+def content_of(body: dict[str, Json], mode: PrivacyMode) -> dict[str, Json]:
+    """What there is to mask in a provider's own request."""
+    if hides(mode) and (_has_attachment(body) or any(map(body.get, _STORED_ELSEWHERE))):
+        raise PrivacyBlocked(_unscannable("an image, a file or a stored conversation"))
+    return {name: item for name, item in body.items() if name != "model"}
 
 
 def _has_attachment(data: Json) -> bool:

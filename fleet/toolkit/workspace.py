@@ -17,6 +17,7 @@ from pathlib import Path
 
 from fleet.core.jobs import Artifact
 from fleet.core.limits import Scope
+from fleet.core.lineage import revision_id
 from fleet.core.plans import Repo
 from fleet.toolkit.commands import run_command
 from fleet.toolkit.globs import Glob
@@ -35,7 +36,8 @@ class Workspaces:
         self.root = root.absolute()
 
     def path(self, tenant: str, tree_id: str) -> Path:
-        return self.root / _folder_name(tenant) / _folder_name(tree_id)
+        """Every revision of a turn works in the first one's folder."""
+        return self.root / _folder_name(tenant) / _folder_name(revision_id(tree_id, 1))
 
     def open(self, tenant: str, tree_id: str, *, given: str | None, expected: bool) -> Path:
         """The tree's folder. `given` is a checkout to use in its place; `expected` says it was in use."""
