@@ -27,7 +27,8 @@ def decide(run: Run, now_ms: int) -> Action:
     if open_round := run.attempt.open_round:
         return decide_calls(run, open_round, now_ms)
     if run.attempt.verdict:
-        return review.decide_review(run) or Finish(COMPLETED)
+        stragglers = run.family.has_open_children  # an attempt that was thrown away may have left some
+        return review.decide_review(run) or (children.WAIT_FOR_CHILDREN if stragglers else Finish(COMPLETED))
     if isinstance(run.plan, Agent):
         return _decide_turn(run, run.plan, run.attempt)
     return _decide_sequence(run, run.attempt)

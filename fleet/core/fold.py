@@ -319,7 +319,7 @@ def _retried(run: Run) -> None:
     run.failures, run.route_index, run.not_before_ms = [], 0, 0
     run.used = Used(attempts=1 if run.attempt else 0)
 
-    broods = list(run.family.broods.values())
+    broods, run.family.to_retry = list(run.family.broods.values()), []  # the last retry may have left some
     for brood in broods[-1:] if isinstance(run.plan, Pipeline) else broods:
         if not brood.consumed:
             run.family.to_retry += [ended.child for ended in run.family.endings(brood) if not ended.result.ok]

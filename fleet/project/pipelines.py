@@ -47,7 +47,8 @@ def read_pack(name: str, file: Node, catalog: Catalog) -> Pack:
 def read_pipeline(name: str, file: Node, catalog: Catalog) -> Draft:
     entries = _Entries(name, catalog)
     repo = file["repo"]
-    untimed = replace(catalog.config.limits, max_steps=None, max_tool_calls=None, max_duration_seconds=None)
+    # These bind every stage, so only the pipeline's own file sets them; an agent may raise the project's.
+    of_stages = dict.fromkeys(("max_steps", "max_tool_calls", "max_total_tokens", "max_duration_seconds"))
     starts = (
         Command(
             node.need("command").text(""),
@@ -60,7 +61,7 @@ def read_pipeline(name: str, file: Node, catalog: Catalog) -> Draft:
     pipeline = Pipeline(
         name,
         queue=key_name(file["queue"], "default"),
-        limits=read_limits(file["limits"], untimed),
+        limits=read_limits(file["limits"], replace(catalog.config.limits, **of_stages)),
         privacy=read_privacy(file["anonymize"], catalog),
         hooks=Hooks(on_start=tuple(starts)),
         stages=tuple(entries.read(node) for node in file.need("stages").items()),
