@@ -28,9 +28,9 @@ async def explained(store: Store, standings: Sequence[Standing]) -> list[Result]
         result, record = standing.result, standing.record
         lane = asleep.get(record.lane) if not record.finished and record.status != "running" else None
         if lane and lane.why not in ("open_jobs", "max_concurrency") and record.reason in (None, lane.why):
-            result = replace(
-                result, status="waiting", stop_reason=lane.why, error=lane.message or result.error
-            )
+            own = result.error if lane.why == "paused" else None  # a hook's reason for pausing it
+            error = " ".join(filter(None, (own, lane.message))) or result.error
+            result = replace(result, status="waiting", stop_reason=lane.why, error=error)
         results.append(result)
     return results
 

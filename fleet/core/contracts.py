@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NoReturn
 
+from fleet.core.excerpts import excerpt
 from fleet.core.plans import CallRequirements, Contract, RejectionDetection, Shape
 from fleet.core.templates import MISSING, lookup
 from fleet.core.tools import matches
@@ -74,7 +75,7 @@ def _shape_errors(shape: Shape, data: Json, path: str) -> Iterator[str]:
         yield f"{where} must be of type {expected}."
         return
     if shape.enum is not None and data not in shape.enum:
-        yield f"{where} must be one of {to_json(shape.enum)}, not {to_json(data)[:100]}."
+        yield f"{where} must be one of {to_json(shape.enum)}, not {excerpt(to_json(data), 100)}."
     if isinstance(data, dict):
         prefix = f"{path}." if path else ""
         yield from (f"{prefix}{name} is missing." for name in shape.required_fields if name not in data)
@@ -93,7 +94,7 @@ def _schema_errors(schema: dict[str, Json], output: Json) -> Iterator[str]:
     # An empty registry keeps a $ref from being fetched.
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     for error in validator.iter_errors(output):
-        yield f"{error.json_path.removeprefix('$').removeprefix('.') or 'The output'}: {error.message[:300]}."
+        yield f"{error.json_path.removeprefix('$').removeprefix('.') or 'The output'}: {excerpt(error.message, 300)}."
 
 
 def _call_errors(required: CallRequirements, succeeded: Sequence[str]) -> Iterator[str]:

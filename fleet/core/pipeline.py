@@ -10,6 +10,8 @@ from fleet.core import children, templates
 from fleet.core.actions import ALL_AT_ONCE, Action, Finish, Pace
 from fleet.core.contracts import parse_json
 from fleet.core.events import ChildEnded, Submitted
+from fleet.core.excerpts import excerpt
+from fleet.core.jobs import Job
 from fleet.core.lineage import Briefing, ToolNote
 from fleet.core.plans import Call, Group, Map, Pipeline, Stage, Target
 from fleet.core.state import COMPLETED, Ending, Run
@@ -25,9 +27,8 @@ class _Stop(Exception):
 
 
 def decide_pipeline(run: Run, pipeline: Pipeline) -> Action:
-    walk = _Walk(run, pipeline)
+    walk = _Walk(run, pipeline, input_of(run.job, pipeline))
     try:
-        walk.read_input()
         for entry in pipeline.stages:
             walk.enter(entry)
     except _Stop as stop:
@@ -35,39 +36,46 @@ def decide_pipeline(run: Run, pipeline: Pipeline) -> Action:
     return Finish(COMPLETED, (walk.last_output,))
 
 
+def input_of(job: Job, pipeline: Pipeline) -> Json:
+    """The job's input, with the defaults of the pipeline's schema if it has one."""
+    given = job.messages[-1].text if job.messages else job.input
+    if not pipeline.inputs:
+        return given
+    given = (parse_json(given) if given else {}) if isinstance(given, str | None) else given
+    if not isinstance(given, dict):
+        return given
+    absent = (f for f in pipeline.inputs if given.get(f.name) is None)
+    return given | {f.name: f.default for f in absent if f.default is not None}
+
+
+def input_problem(job: Job, pipeline: Pipeline) -> str | None:
+    given = input_of(job, pipeline)
+    for f in pipeline.inputs:
+        if not isinstance(given, dict):
+            return (
+                f"The input must be an object with the fields {', '.join(f.name for f in pipeline.inputs)}."
+            )
+        if f.required and given.get(f.name) in (None, ""):
+            return f"The input lacks the required field {f.name}."
+        if f.type == "array" and not isinstance(given.get(f.name), list | None):
+            return f"The input's {f.name} must be a list."
+    return None
+
+
 @dataclass
 class _Walk:
     run: Run
     pipeline: Pipeline
-    input: Json = None
+    input: Json
     outputs: dict[str, Json] = field(default_factory=dict)  # by stage, the latest last
     tool_results: dict[str, tuple[ToolNote, ...]] = field(default_factory=dict)
+    previous: str | None = None  # the stage that the next one follows
+    last_output: Json = None  # of the last stage that succeeded
     pipelines_started: int = 0
-
-    @property
-    def last_output(self) -> Json:
-        return next(reversed(self.outputs.values()), None)
 
     @property
     def names(self) -> dict[str, Json]:
         return {"input": self.input, "stages": {name: {"output": out} for name, out in self.outputs.items()}}
-
-    def read_input(self) -> None:
-        job, fields = self.run.job, self.pipeline.inputs
-        self.input = job.messages[-1].text if job.messages else job.input
-        if not fields:
-            return
-        given = parse_json(self.input) if isinstance(self.input, str) else self.input
-        if not isinstance(given, dict):
-            names = ", ".join(field.name for field in fields)
-            raise self._failure("invalid_job", f"The input must be an object with the fields {names}.")
-        self.input = {f.name: f.default for f in fields if f.default is not None} | given
-        for f in fields:
-            found = self.input.get(f.name)
-            if f.required and found in (None, ""):
-                raise self._failure("invalid_job", f"The input lacks the required field {f.name}.")
-            if f.type == "array" and not isinstance(found, list | None):
-                raise self._failure("invalid_job", f"The input's {f.name} must be a list.")
 
     def enter(self, entry: Stage | Group | Map | Call) -> None:
         if isinstance(entry, Group):
@@ -88,13 +96,15 @@ class _Walk:
         return self._brood(key, 1, lambda _: self._stage_child(stage, feedback))[0]
 
     def _sequential(self, group: Group) -> None:
-        feedback = None
+        feedback, before = None, self.previous
         for iteration in range(1, group.max_iterations + 1):
+            self.previous = before  # or a second pass would lose what the first was working from
             for stage in filter(self._wanted, group.stages):
                 ended = self._stage(stage, f"{group.name}/{iteration}/{stage.name}", feedback)
                 rejected = stage is group.stages[-1] and ended.result.stop_reason == "output_rejected"
                 if rejected and iteration < group.max_iterations:
                     feedback = f"Stage {stage.name} sent pass {iteration} back. {ended.result.error}"
+                    self._note(stage.name, ended.result.output, ended.tool_results)
                     break
                 self._require(stage.name, ended)
             else:
@@ -104,10 +114,7 @@ class _Walk:
         stages = list(filter(self._wanted, group.stages))
         pace = Pace(on_failure="cancel_the_rest" if group.fail_fast else None)
         endings = self._brood(group.name, len(stages), lambda n: self._stage_child(stages[n], None), pace)
-        # A stage that failed is the cause; those cancelled because of it are not.
-        for stage, ended in sorted(
-            zip(stages, endings, strict=False), key=lambda p: p[1].result.status == "cancelled"
-        ):
+        for stage, ended in sorted(zip(stages, endings, strict=False), key=lambda p: _was_cancelled(p[1])):
             self._require(stage.name, ended)
 
     def _call(self, call: Call) -> None:
@@ -121,7 +128,7 @@ class _Walk:
         names = self.names
         items = templates.lookup(names, entry.over)
         if not isinstance(items, list):
-            found = "nothing" if items is templates.MISSING else to_json(items)[:80]
+            found = "nothing" if items is templates.MISSING else excerpt(to_json(items), 80)
             raise self._failure("error", f"Map {entry.name} needs a list at {entry.over}, and found {found}.")
         self._allow(entry.name, len(items))
 
@@ -135,12 +142,11 @@ class _Walk:
 
         pace = Pace(entry.concurrency, "launch_no_more" if entry.fail_fast else None)
         endings = self._brood(entry.name, len(items), child, pace)
-        self._keep(entry.name, _map_output(len(items), endings))
-        failures = sorted(
-            (e for e in endings if not e.result.ok), key=lambda e: e.result.status == "cancelled"
-        )
+        failures = [index for index, ended in enumerate(endings) if not ended.result.ok]
         if failures and (entry.fail_fast or len(failures) == len(items)):
-            self._require(entry.name, failures[0])
+            index = min(failures, key=lambda index: _was_cancelled(endings[index]))
+            self._require(f"{entry.name}, item {index}", endings[index])
+        self._keep(entry.name, _map_output(endings))
 
     def _allow(self, name: str, count: int) -> None:
         if count and (refusal := children.refusal(self.run, count, self.pipelines_started)):
@@ -155,11 +161,13 @@ class _Walk:
         brood = family.broods.get(key)
         retrying = bool(brood and family.to_retry and family.to_retry[0] in brood.children)
         ended = family.endings(brood) if brood else []
-        given_up = pace.on_failure and not retrying and not all(e.result.ok for e in ended)
-        if retrying:
+        forgiven = set(family.to_retry)
+        if pace.on_failure and not all(e.result.ok or e.child in forgiven for e in ended):
+            spawn = None
+        elif retrying:
             spawn = children.respawn(self.run)
         else:
-            spawn = None if given_up else children.spawn_more(self.run, key, total, child)
+            spawn = children.spawn_more(self.run, key, total, child)
         if spawn:
             raise _Stop(replace(spawn, pace=pace))
         if brood and len(ended) < len(brood.children):
@@ -175,6 +183,10 @@ class _Walk:
         self._keep(name, result.output, ended.tool_results)
 
     def _keep(self, name: str, output: Json, tool_results: tuple[ToolNote, ...] = ()) -> None:
+        self._note(name, output, tool_results)
+        self.previous, self.last_output = name, output
+
+    def _note(self, name: str, output: Json, tool_results: tuple[ToolNote, ...]) -> None:
         self.outputs.pop(name, None)
         self.outputs[name], self.tool_results[name] = output, tool_results
 
@@ -183,8 +195,9 @@ class _Walk:
 
     def _stage_child(self, stage: Stage, feedback: str | None) -> Submitted:
         def earlier(everything: str, previous: str) -> list[str]:
-            names = list(self.outputs)
-            return names if everything in stage.include else names[-1:] if previous in stage.include else []
+            if everything in stage.include:
+                return list(self.outputs)
+            return [self.previous] if self.previous and previous in stage.include else []
 
         with_tools = earlier("all_stage_tool_results", "previous_stage_tool_results")
         briefing = Briefing(
@@ -214,7 +227,12 @@ def _stages(pipeline: Pipeline) -> Iterator[Stage]:
         yield from entry.stages if isinstance(entry, Group) else [entry] if isinstance(entry, Stage) else []
 
 
-def _map_output(total: int, endings: list[ChildEnded]) -> Json:
+def _was_cancelled(ended: ChildEnded) -> bool:
+    """A child that failed is the cause of its parent's failure; those cancelled because of it are not."""
+    return ended.result.status == "cancelled"
+
+
+def _map_output(endings: list[ChildEnded]) -> Json:
     results = [
         {
             "index": index,
@@ -228,7 +246,7 @@ def _map_output(total: int, endings: list[ChildEnded]) -> Json:
     ]
     outputs = [ended.result.output for ended in endings if ended.result.ok]
     return {
-        "total": total,
+        "total": len(endings),
         "succeeded": len(outputs),
         "failed": len(endings) - len(outputs),
         "resumed": sum(ended.reused for ended in endings),

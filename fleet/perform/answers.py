@@ -40,7 +40,7 @@ async def answered(
         as_text(masked), name, call.number, context.project.policy.max_result_bytes
     )
     event = ToolAnswered(call.number, "\n".join([content, *added]), is_error, ran, whole)
-    return [event, Warned(warning)] if warning else [event]
+    return [event, *_warnings(context, warning)]
 
 
 async def reported(context: Context, call: Call, result: Json) -> list[Event]:
@@ -48,7 +48,11 @@ async def reported(context: Context, call: Call, result: Json) -> list[Event]:
     warning = await context.screen_for_injection(result, f"tool {name}")
     content = fence(as_text(await context.mask(_filtered(context, result))), name)
     event = Reported(call.number, f"What you started with call {call.request.id} has ended:\n{content}")
-    return [event, Warned(warning)] if warning else [event]
+    return [event, *_warnings(context, warning)]
+
+
+def _warnings(context: Context, injection: str | None) -> list[Warned]:
+    return [*([Warned(injection)] if injection else []), *context.take_warnings()]
 
 
 def _filtered(context: Context, result: Json) -> Json:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.core.events import Event, Halted, Warned
+from fleet.core.excerpts import last_words
 from fleet.core.plans import Command
 from fleet.core.values import Json
 from fleet.perform.context import Context
@@ -41,7 +42,7 @@ async def run_operators_command(
     output, errors = (context.project.secrets.text(text.strip()) for text in (done.stdout, done.stderr))
     if done.exit_code == 0:
         return Ran(output, None)
-    return Ran(output, (errors or output)[-_QUOTED:] or f"It exited with status {done.exit_code}.")
+    return Ran(output, last_words(errors or output, _QUOTED) or f"It exited with status {done.exit_code}.")
 
 
 async def run_stage_hooks(

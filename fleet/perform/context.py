@@ -3,10 +3,11 @@ real values and what a model may see.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from fleet.core.events import Warned
 from fleet.core.lineage import root_id
 from fleet.core.plans import Agent, PrivacyMode
 from fleet.core.state import Run
@@ -15,6 +16,7 @@ from fleet.perform.hooks import HookEvent, Observers
 from fleet.perform.step import Host, Lacking
 from fleet.privacy import injection
 from fleet.privacy.masker import Masker, PrivacyBlocked
+from fleet.privacy.vault import Vault
 from fleet.project.project import Project
 from fleet.toolkit.extensions import Function, HookPoint
 from fleet.toolkit.threads import in_thread
@@ -38,7 +40,8 @@ class Context:
     observers: Observers
     tenant_anonymizes: bool = False
     has_workspace: bool = False  # the tree has used its workspace, so it must still be there
-    _masker: Masker | None = None
+    _maskers: dict[PrivacyMode, Masker] = field(default_factory=dict)
+    _exposed: set[str] = field(default_factory=set)
 
     def workspace(self) -> Path:
         job = self.run.job
@@ -71,13 +74,27 @@ class Context:
         if mode is None or not isinstance(self.run.plan, Agent):
             return data
         vault = await self.host.vault()
-        masker = self._masker or Masker(vault, self.project.detectors, mode, self.run.job.pii)
-        self._masker = masker if mode == self.run.privacy else None
+        masker = self._maskers.get(mode) or self._new_masker(vault, mode)
         try:
             return await (masker.mask(data) if isinstance(data, str) else masker.mask_json(data))
         finally:
             if found := masker.take_found():
                 self.host.found("masked", found)
+                self._exposed.update(found if mode == "warn" else ())
+
+    def _new_masker(self, vault: Vault, mode: PrivacyMode) -> Masker:
+        job = self.run.job
+        if job.session and mode in ("mask", "redact"):
+            for value in filter(str.strip, job.pii):  # a later turn may be the first to mention it
+                vault.placeholder("PII", value)
+        masker = self._maskers[mode] = Masker(vault, self.project.detectors, mode, job.pii)
+        return masker
+
+    def take_warnings(self) -> list[Warned]:
+        """What the mode `warn` has let through since this was last asked."""
+        kinds, self._exposed = sorted(self._exposed), set()
+        texts = (f"The model was sent personal data ({kind}): the privacy mode is warn." for kind in kinds)
+        return [Warned(text) for text in texts if text not in self.run.warnings]
 
     async def restore(self, data: Json) -> Json:
         """On its way from a model. In text, whatever JSON it holds stays valid."""

@@ -2,6 +2,7 @@
 
 from fleet.core.actions import Finish
 from fleet.core.events import Finished
+from fleet.core.excerpts import excerpt
 from fleet.core.jobs import Artifact, Result
 from fleet.core.lineage import ToolNote
 from fleet.core.plans import Agent, Pipeline
@@ -79,5 +80,5 @@ async def _tool_notes(context: Context) -> tuple[ToolNote, ...]:
         if answer := call.answer:
             text = answer.whole or unfenced(answer.content) or as_text(answer.data)
             restored = await context.restore(text[: 4 * _NOTE_CHARACTERS])
-            notes.append(ToolNote(call.request.name, restored[:_NOTE_CHARACTERS]))
+            notes.append(ToolNote(call.request.name, excerpt(restored, _NOTE_CHARACTERS)))
     return tuple(notes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fleet.core import contracts
 from fleet.core.events import CommandsStarted, Event, Halted, Judged
+from fleet.core.excerpts import excerpt
 from fleet.core.jobs import Artifact
 from fleet.core.plans import Command, Contract, Script
 from fleet.core.templates import MISSING
@@ -85,9 +86,8 @@ async def _command_errors(context: Context, command: Command, output: Json) -> l
     ran = await run_operators_command(context, command, {"output": output}, stdin=to_json(output))
     verdict = contracts.extract_json(ran.output)
     if not isinstance(verdict, dict):
-        return [
-            f"Validator {command.name} gave no verdict: {ran.complaint or ran.output[:200] or 'it printed nothing'}"
-        ]
+        said = ran.complaint or excerpt(ran.output, 200) or "it printed nothing"
+        return [f"Validator {command.name} gave no verdict: {said}"]
     if verdict.get("valid") is True and ran.complaint is None:
         return []
     errors = verdict.get("errors")

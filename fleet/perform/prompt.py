@@ -10,6 +10,7 @@ from pathlib import Path
 from fleet.core.events import Warned
 from fleet.core.fold import own_messages
 from fleet.core.lineage import Briefing
+from fleet.core.memory import recent_turns
 from fleet.core.messages import Image, Message, Opaque, Part, Text, ToolCall, ToolResult, Trust
 from fleet.core.plans import Agent, Pack, PrivacyMode
 from fleet.core.templates import render_text
@@ -42,7 +43,7 @@ async def opening_messages(
     run = context.run
     assert isinstance(run.plan, Agent)
     if run.job.request:
-        return await _verbatim(context, mode), []
+        return await _verbatim(context, mode), context.take_warnings()
 
     briefing, rounds = run.lineage.briefing, run.revision.rounds if run.revision else ()
     before = list(_sections(briefing, await read_files(context)))
@@ -55,6 +56,8 @@ async def opening_messages(
         and (warning := await context.screen_for_injection(section.content, section.source))
     ]
 
+    if hides(mode):
+        await _learn_from_open_turns(context, run.plan, mode)
     exposed = [None if section.trust == "operator" else section.content for section in sections]
     given = [run.job.input if briefing.with_input else None, texts_of(run.job.messages, mode)]
     everything: Json = [exposed, given, [[past.output, past.text] for past in rounds]]
@@ -75,12 +78,19 @@ async def opening_messages(
         messages = [Message("user", (*lead, *middle, *tail) or (Text("Begin.", "system", "input"),))]
     for output, text in feedback:
         messages += Message("assistant", (Text(as_text(output), "external", "revision"),)), Message.user(text)
-    return tuple(messages), warnings
+    return tuple(messages), warnings + context.take_warnings()
 
 
 async def mask_messages(context: Context, messages: tuple[Message, ...]) -> tuple[Message, ...]:
     masked = await context.mask(texts_of(messages, context.run.privacy))
     return tuple(with_texts(messages, iter(masked)))
+
+
+async def _learn_from_open_turns(context: Context, agent: Agent, mode: PrivacyMode | None) -> None:
+    """A session's unmasked turns are masked as they are sent, and what they give away must be known first."""
+    turns = recent_turns(await context.host.history(), agent.max_history_bytes)
+    if texts := [texts_of(turn.messages, mode) for turn in turns if not hides(turn.privacy)]:
+        await context.mask(texts, mode)
 
 
 def _input_parts(agent: Agent, job_input: Json, *, headed: bool) -> list[Text]:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from fleet.core.contracts import extract_json
 from fleet.core.events import CallPlanned, Halted
+from fleet.core.excerpts import excerpt, last_words
 from fleet.core.messages import ToolCall
 from fleet.core.plans import Script, Sequence, SequenceStep, ToolSpec
 from fleet.core.state import Run
@@ -64,11 +65,13 @@ class ScriptTool:
         )
         if done.exit_code != 0:
             raise ToolError(
-                f"{script.script} exited with status {done.exit_code}: {done.stderr.strip()[-1000:]}"
+                f"{script.script} exited with status {done.exit_code}: {last_words(done.stderr.strip(), 1000)}"
             )
         output = extract_json(done.stdout)
         if output is MISSING or done.truncated:
-            raise ToolError(f"{script.script} must print JSON, and printed {done.stdout.strip()[:200]!r}.")
+            raise ToolError(
+                f"{script.script} must print JSON, and printed {excerpt(done.stdout.strip(), 200)!r}."
+            )
         return output
 
     async def _standard_input(self) -> dict[str, Json]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from threading import get_ident
 
 from fleet.core import children
 from fleet.core.actions import Answer
@@ -16,6 +17,7 @@ from fleet.core.events import (
     ToolDelegated,
     ToolInterrupted,
 )
+from fleet.core.excerpts import excerpt
 from fleet.core.memory import MEMO_LIFETIME_MS, Memo
 from fleet.core.plans import ToolSpec
 from fleet.core.state import Call
@@ -157,14 +159,18 @@ async def _run(context: Context, one: Admitted) -> list[Event]:
 
 
 def _tool_context(context: Context, one: Admitted, seconds: float | None) -> ToolContext:
-    run, loop = context.run, asyncio.get_running_loop()
+    run, loop, loops_thread = context.run, asyncio.get_running_loop(), get_ident()
 
     def show_progress(text: str) -> None:
         context.host.show("progress", text)
         context.observe("progress", tool=one.spec.name, text=text)
 
-    def progress(text: str) -> None:  # from whichever thread the tool runs on
-        loop.call_soon_threadsafe(show_progress, context.project.secrets.text(str(text)))
+    def progress(text: str) -> None:
+        text = context.project.secrets.text(str(text))
+        if get_ident() == loops_thread:  # at once, or it would be told after the call's end
+            show_progress(text)
+        else:
+            loop.call_soon_threadsafe(show_progress, text)
 
     return ToolContext(
         tenant=run.job.tenant,
@@ -187,7 +193,7 @@ async def _delegated(context: Context, call: Call, spawn: Spawn) -> list[Event]:
     if spawn.pipeline not in run.plan.pipelines:
         allowed = ", ".join(run.plan.pipelines) or "none"
         refusal: str | None = (
-            f"There is no pipeline {spawn.pipeline[:100]!r} that you may run. You may run: {allowed}."
+            f"There is no pipeline {excerpt(spawn.pipeline, 100)!r} that you may run. You may run: {allowed}."
         )
     else:
         refusal = children.refusal(run, len(spawn.inputs), already)

@@ -120,7 +120,7 @@ def _so_far(record: Record, journal: Sequence[e.Entry], note: str | None) -> Res
         record.id,
         record.status,
         record.reason,
-        error=note,
+        error=note or (pause.note or None if isinstance(pause := events[-1], e.Paused) else None),
         definition=short_hash(submitted.definition),
         tool_errors=sum(answer.is_error for answer in answers),
         usage=sum(spent, Usage(tool_calls=sum(answer.ran for answer in answers))),

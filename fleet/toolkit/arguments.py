@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from fleet.core.excerpts import excerpt
 from fleet.core.limits import MAX_NESTING
 from fleet.core.plans import ToolSpec
 from fleet.core.values import Json, map_strings, well_formed
@@ -71,7 +72,7 @@ def invalid_arguments(tool_name: str, problems: Iterable[tuple[Iterable[str | in
     lines = []
     for path, message in islice(problems, _MAX_PROBLEMS):
         place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
-        lines.append((f"{place}: {message}" if place else message)[:1000])
+        lines.append(excerpt(f"{place}: {message}" if place else message, 1000))
     return ToolError(f"Invalid arguments for {tool_name}: {'; '.join(lines)}. Correct them and call again.")
 
 

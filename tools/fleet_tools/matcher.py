@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 
 MAX_LINE_CHARACTERS = 500
+MARGIN = 8
 SNIFFED_BYTES = 8192
 
 
@@ -27,7 +28,7 @@ def main() -> None:
             if found := pattern.search(line):
                 total += 1
                 if total <= request["limit"]:
-                    matches.append({"file": name, "line": number, "content": _excerpt(line, found.start())})
+                    matches.append({"file": name, "line": number, **_around(line, found.start())})
     json.dump([matches, total], sys.stdout)
 
 
@@ -42,9 +43,11 @@ def _lines(name: str) -> Iterator[str]:
         return
 
 
-def _excerpt(line: str, offset: int) -> str:
+def _around(line: str, offset: int) -> dict[str, object]:
+    """The part to show, from `start`, with a margin from which the caller can tell where to cut."""
     start = max(0, min(offset - MAX_LINE_CHARACTERS // 2, len(line) - MAX_LINE_CHARACTERS))
-    return line[start : start + MAX_LINE_CHARACTERS].strip()
+    margin = min(start, MARGIN)
+    return {"content": line[start - margin : start + MAX_LINE_CHARACTERS + MARGIN], "start": margin}
 
 
 if __name__ == "__main__":

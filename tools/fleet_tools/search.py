@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+from fleet.core.excerpts import excerpt
 from fleet.core.values import Json, map_strings, well_formed
 from fleet.toolkit.commands import Confinement, run_command
 from fleet.toolkit.function import tool
@@ -16,6 +17,7 @@ from fleet.toolkit.protocol import OutcomeUnknown, Tool, ToolContext, ToolError
 from fleet.toolkit.sources import SandboxMode
 from fleet.toolkit.threads import in_thread
 from fleet_tools.files import files_below
+from fleet_tools.matcher import MAX_LINE_CHARACTERS
 
 MAX_MATCHES = 50
 SEARCH_SECONDS = 20
@@ -49,6 +51,9 @@ def search_tools(sandbox: SandboxMode) -> list[Tool]:
         if done.exit_code:
             raise ToolError(done.stderr.strip())
         matches, total = map_strings(json.loads(done.stdout), well_formed)
+        for match in matches:
+            start = match.pop("start")
+            match["content"] = excerpt(match["content"], start + MAX_LINE_CHARACTERS, start).strip()
         return {
             "pattern": pattern,
             "matches": matches,
