@@ -6,15 +6,30 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli import ask, controls, decisions, jobs, projects, status, tenants, worker
+from fleet.cli import (
+    ask,
+    controls,
+    decisions,
+    doctor,
+    jobs,
+    mask,
+    projects,
+    rework,
+    runs,
+    serve,
+    status,
+    tenants,
+    top,
+    worker,
+)
 from fleet.cli.options import ProjectOption, spread
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Set up": [projects.init, projects.check],
-    "Run": [jobs.run, jobs.submit, jobs.results, ask.ask, worker.worker],
-    "Watch": [status.status, tenants.usage],
+    "Set up": [projects.init, projects.check, doctor.doctor, mask.mask],
+    "Run": [jobs.run, jobs.submit, jobs.results, ask.ask, rework.rework, worker.worker, serve.serve],
+    "Watch": [status.status, top.top, runs.runs, runs.show, tenants.usage, runs.audit, runs.artifacts],
     "Decide": [decisions.waiting, decisions.approve, decisions.reject],
     "Control": [controls.cancel, controls.pause, controls.resume, controls.retry, controls.forget],
 }

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from fleet.client.progress import require_batch
+from fleet.client.revisions import with_revisions
 from fleet.client.selection import Selection, selected
 from fleet.core.events import Entry, Finished, Submitted
 from fleet.core.jobs import Job
@@ -117,11 +118,15 @@ async def retry(store: Store, selection: Selection) -> int:
 
 
 async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -> tuple[int, int]:
-    """Returns how many runs were erased, and how many were not because they have not finished."""
+    """Returns how many runs were erased, and how many were not because they have not finished.
+
+    Every revision of a turn holds its input, so they are all erased together.
+    """
     _require_root(selection, "forgotten")
-    forgotten = unfinished = 0
-    async for records in selected(store, selection, current_rows=False):
-        unfinished += sum(not record.finished for record in records)
+    forgotten, unfinished = 0, set[str]()
+    async for chosen in selected(store, selection, current_rows=False):
+        records = await with_revisions(store, chosen)
+        unfinished.update(record.id for record in records if not record.finished)
         ids = [record.id for record in records if record.finished and not record.forgotten]
         standings = [s for s in await runs.read_standings(store, ids, with_jobs=True) if s]
         if standings:
@@ -133,7 +138,7 @@ async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -
     await controls.finish_sweeps(store)
     if forgotten:
         await controls.rewrite_files(store)
-    return forgotten, unfinished
+    return forgotten, len(unfinished)
 
 
 def _remains(standing: runs.Standing) -> Sequence[Entry]:

@@ -78,15 +78,15 @@ class Narrator:
     def describe(self, entry: e.Entry) -> RunEvent:
         """For an entry that `run` already has applied."""
         event, run = entry.event, self.run
-        data = self._plain(event)
+        data = self.plain(event)
         if isinstance(event, e.Submitted):
-            job = self._plain(replace(event.job, input=None, messages=(), request=None, pii=(), session=None))
+            job = self.plain(replace(event.job, input=None, messages=(), request=None, pii=(), session=None))
             data = {"job": job, "definition": event.definition[:8]}
             data |= {"revises": event.revision.revises} if event.revision else {}
         elif isinstance(event, e.Opened) and run and run.attempt and isinstance(run.plan, Agent):
-            data["messages"] = self._plain(run.attempt.transcript)
+            data["messages"] = self.plain(run.attempt.transcript)
         elif run and isinstance(number := getattr(event, "call", None), int):
-            request = self._plain(run.calls[number].request)
+            request = self.plain(run.calls[number].request)
             data |= {"tool": request["name"], "call_id": request["id"]}
             data |= {"arguments": request["arguments"]} if isinstance(event, e.ToolCalled) else {}
         self.position += 1
@@ -100,9 +100,12 @@ class Narrator:
             run.job.classification if run else None,
         )
 
-    def _plain(self, data: Json) -> Json:
+    def plain(self, data: Json) -> Json:
+        """Any stored value as JSON, less its secrets."""
         match data:
-            case Result() | Usage():
+            case Result():
+                return self._secrets.json(data.to_row())
+            case Usage():
                 return data.to_row()
             case Route() | Target():
                 return str(data)
@@ -115,12 +118,12 @@ class Narrator:
                 parts = [
                     part for part in data.parts if data.role != "assistant" or not isinstance(part, Opaque)
                 ]
-                return {"role": data.role, "parts": self._plain(parts)}
+                return {"role": data.role, "parts": self.plain(parts)}
             case list() | tuple():
-                return [self._plain(item) for item in data]
+                return [self.plain(item) for item in data]
             case _ if is_dataclass(data):
                 given = ((f.name, getattr(data, f.name)) for f in fields(data) if f.name != "native")
-                return {name: self._plain(item) for name, item in given if item is not None and item != ()}
+                return {name: self.plain(item) for name, item in given if item is not None and item != ()}
             case _:
                 return self._secrets.json(data)
 

@@ -1,9 +1,10 @@
 """Picks runs: one by its id, or many by batch, tenant, status, reason or the tool that they ask about."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass, replace
 
 from fleet.client.progress import require_batch
+from fleet.client.results import explained
 from fleet.core.events import Asked
 from fleet.core.tools import matches
 from fleet.errors import NotFound
@@ -36,13 +37,16 @@ async def run_or_batch(store: Store, name: str) -> Selection:
 
 async def selected(
     store: Store, selection: Selection, *, current_rows: bool = True
-) -> AsyncIterator[list[runs.Record]]:
+) -> AsyncGenerator[list[runs.Record], None]:
     """Roots, a chunk at a time; with `tool`, whichever runs are asking about it.
 
     Without `current_rows`, a batch also gives the rows that its file no longer has.
     """
     async for run_ids in _candidates(store, selection, current_rows):
-        records = [record for record in await runs.read_records(store, run_ids) if selection.admits(record)]
+        records = await runs.read_records(store, run_ids)
+        if selection.status or selection.reason:
+            records = await _as_reported(store, records)
+        records = [record for record in records if selection.admits(record)]
         if selection.tool:
             asked = await runs.read_questions(store, records)
             records = [
@@ -50,6 +54,17 @@ async def selected(
             ]
         if records:
             yield records
+
+
+async def _as_reported(store: Store, records: list[runs.Record]) -> list[runs.Record]:
+    """With the status and reason of their result rows, in which a run whose lane is asleep is waiting."""
+    held_up = [record.id for record in records if record.status in ("queued", "waiting")]
+    standings = [standing for standing in await runs.read_standings(store, held_up) if standing]
+    reported = {
+        standing.record.id: replace(standing.record, status=result.status, reason=result.stop_reason)
+        for standing, result in zip(standings, await explained(store, standings), strict=True)
+    }
+    return [reported.get(record.id, record) for record in records]
 
 
 async def _candidates(store: Store, selection: Selection, current_rows: bool) -> AsyncIterator[list[str]]:

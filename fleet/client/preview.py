@@ -1,0 +1,33 @@
+"""A job as a model would be shown it, masked by the same means as in a run. Nothing is stored or sent."""
+
+import os
+
+from fleet.batch.chat import chat_form
+from fleet.core.jobs import Job
+from fleet.core.plans import Agent
+from fleet.core.templates import render_text
+from fleet.core.values import Json
+from fleet.perform.context import strictest
+from fleet.perform.prompt import content_of, texts_of, with_texts
+from fleet.privacy.masker import Masker
+from fleet.privacy.vault import Vault
+from fleet.project.project import Project
+
+
+async def masked_input(project: Project, job: Job, prompt: str | None = None) -> Json:
+    """As with `--anonymize`. Each job has a vault of its own, so a real run's placeholders have other digits."""
+    draft = project.catalog.drafts.get(job.target) if job.target else None
+    plan = draft.plan if draft else None
+    mode = strictest(project.privacy.mode, plan.privacy if plan else None) or "mask"
+    masker = Masker(Vault(os.urandom(32)), project.detectors, mode, job.pii)
+    if job.request:
+        return job.request.body | await masker.mask_json(content_of(job.request.body, mode))
+    if job.messages:
+        texts = await masker.mask_all(texts_of(job.messages, mode))
+        return chat_form(with_texts(job.messages, iter(texts)))
+    masked = await masker.mask_json(job.input)
+    if prompt is None and isinstance(plan, Agent):
+        prompt = plan.prompt
+    if prompt is None:
+        return masked
+    return render_text(prompt, {"input": masked, **(masked if isinstance(masked, dict) else {})})
