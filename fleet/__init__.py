@@ -18,15 +18,17 @@ if TYPE_CHECKING:
     from fleet.errors import Conflict, FleetError, Forbidden, NotFound, OverCapacity, Refused, Unavailable
     from fleet.perform.hooks import Block, HookEvent, Pause
     from fleet.privacy.spans import Span
+    from fleet.runner.agent_runner import AgentRunner
+    from fleet.runner.result import TurnResult, TurnStep
     from fleet.toolkit.extensions import arguments, detector, hook, rule, validator
     from fleet.toolkit.function import tool
     from fleet.toolkit.protocol import RetryLater, ToolContext, ToolError
 
 __all__ = [
-    "AsyncClient", "AsyncRun", "Block", "Client", "Conflict", "FleetError", "Forbidden", "HookEvent", "NotFound",
-    "Nudge", "OverCapacity", "Pause", "Refused", "Result", "RetryLater", "Run", "RunEvent", "Span", "Stop",
-    "ToolContext", "ToolError", "Turn", "Unavailable", "Usage", "Waiting", "arguments", "detector", "hook", "rule",
-    "tool", "validator",
+    "AgentRunner", "AsyncClient", "AsyncRun", "Block", "Client", "Conflict", "FleetError", "Forbidden",
+    "HookEvent", "NotFound", "Nudge", "OverCapacity", "Pause", "Refused", "Result", "RetryLater", "Run",
+    "RunEvent", "Span", "Stop", "ToolContext", "ToolError", "Turn", "TurnResult", "TurnStep", "Unavailable",
+    "Usage", "Waiting", "arguments", "detector", "hook", "rule", "tool", "validator",
 ]  # fmt: skip
 
 _HOMES = {
@@ -40,6 +42,8 @@ _HOMES = {
     "errors": "Conflict FleetError Forbidden NotFound OverCapacity Refused Unavailable",
     "perform.hooks": "Block HookEvent Pause",
     "privacy.spans": "Span",
+    "runner.agent_runner": "AgentRunner",
+    "runner.result": "TurnResult TurnStep",
     "toolkit.extensions": "arguments detector hook rule validator",
     "toolkit.function": "tool",
     "toolkit.protocol": "RetryLater ToolContext ToolError",
@@ -48,6 +52,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return import_module("fleet.testing")
         for module, names in _HOMES.items():
             if name in names.split():
                 found = globals()[name] = getattr(import_module(f"fleet.{module}"), name)

@@ -1,0 +1,234 @@
+"""`fleet.AgentRunner`."""
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeAlias, TypedDict, Unpack
+
+from fleet.batch.rows import RowDefaults, parse_row
+from fleet.client.asynchronous import current_traceparent
+from fleet.core import events as e
+from fleet.core.jobs import Job
+from fleet.core.plans import Definition, Target
+from fleet.core.state import Run
+from fleet.core.values import Json
+from fleet.errors import Refused
+from fleet.perform.hooks import HOOK_SECONDS, Observers
+from fleet.project.loading import load_project
+from fleet.project.project import Project
+from fleet.runner import options as given
+from fleet.runner.drive import Caller, Decision, LocalDrive
+from fleet.runner.options import Options
+from fleet.runner.result import TurnResult, messages_of, turn_result
+from fleet.runner.tree import Tree
+from fleet.toolkit.portal import Portal
+
+Messages: TypeAlias = str | Mapping[str, Json] | Sequence[Mapping[str, Json]] | None
+State: TypeAlias = Mapping[str, Json] | str | None
+
+_WATCHERS = ("on_event", "on_step", "on_error")
+
+
+class TurnOptions(TypedDict, total=False):
+    approve: bool  # the decision about `TurnResult.waiting`
+    note: str  # which the model is shown with a rejection
+    outcome: Json  # what an unknown outcome really was, in place of running the call again
+    stop_event: Any
+    should_stop: Callable[[], object]
+    tenant: str
+    pii: Sequence[str]
+    classification: str
+
+
+@dataclass(slots=True)
+class _Means:
+    """Connections belong to the loop that opens them, so each loop has a project of its own."""
+
+    project: Project
+    frozen: tuple[Target, Definition] | None = None
+    freezing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class AgentRunner:
+    """Runs an agent's turns in this process, with no Redis and no worker. Turns may run side by side."""
+
+    def __init__(self, model_call: Callable[..., Any] | None = None, **options: Unpack[Options]) -> None:
+        if model_call is None and not options.keys() & {"provider", "model"}:
+            raise Refused(
+                'AgentRunner needs a model. Give model_call=FUNCTION, or provider="anthropic" and model="NAME".'
+            )
+        self._set_up(given.folderless_project, None, {**options, "model_call": model_call})
+
+    @classmethod
+    def from_project(
+        cls,
+        folder: Path | str,
+        agent: str,
+        model_call: Callable[..., Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A project's agent, with its tools, contract, reviewer and hooks. The options override its file."""
+        runner = cls.__new__(cls)
+        runner._set_up(
+            partial(load_project, Path(folder).absolute()), agent, {**options, "model_call": model_call}
+        )
+        return runner
+
+    def _set_up(self, load: Callable[[], Project], agent: str | None, options: Mapping[str, Any]) -> None:
+        self._load, self._agent, self._options = load, agent, given.checked(options)
+        self._unused = [self._new_means()]  # made now, so that a mistake is raised where it was written
+        self._means: dict[asyncio.AbstractEventLoop, _Means] = {}
+        self._portal: Portal | None = None
+        self._close_portal: Callable[[], object] = lambda: None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def close(self) -> None:
+        """Close the connections and MCP servers that `run_turn` opened. A later turn opens them again."""
+        with self._lock:
+            self._portal, close = None, self._close_portal
+        close()
+
+    async def aclose(self) -> None:
+        """The same, for those that `arun_turn` opened."""
+        await _close(self._means)
+
+    def run_turn(
+        self, messages: Messages = None, state: State = None, **options: Unpack[TurnOptions]
+    ) -> TurnResult:
+        """Run a turn on text or on messages in OpenAI's chat form. With `state`, go on from an earlier result."""
+        with self._lock:
+            if self._portal is None:
+                self._portal = Portal()
+                self._close_portal = weakref.finalize(self, self._portal.close, partial(_close, self._means))
+            portal = self._portal
+        return portal.call(self.arun_turn(messages, state, **options))
+
+    async def arun_turn(
+        self, messages: Messages = None, state: State = None, **options: Unpack[TurnOptions]
+    ) -> TurnResult:
+        turn = given.checked(options, TurnOptions.__annotations__)
+        project, target, definition = await self._prepared()
+        tree = self._tree(messages, state, turn, target, definition)
+        watchers = {name: [self._options[name]] for name in _WATCHERS if name in self._options}
+        caller = Caller(
+            Observers(project.extensions.hooks | watchers),
+            [*_stop_signs(self._options), *_stop_signs(turn)],
+            self._options.get("on_approval"),
+            _decision(turn),
+        )
+        drive = LocalDrive(tree, tree.id, project, caller)
+        try:
+            if drive.run.result and not drive.run.result.ok:
+                drive.record([e.Retried()])
+            return turn_result(tree, drive.run, await drive.until_still())
+        finally:
+            await caller.observers.flush(HOOK_SECONDS)
+
+    def _new_means(self) -> _Means:
+        return _Means(given.equipped(self._load(), self._options))
+
+    async def _prepared(self) -> tuple[Project, Target, Definition]:
+        loop = asyncio.get_running_loop()
+        with self._lock:
+            if loop not in self._means:
+                for closed in [other for other in self._means if other.is_closed()]:
+                    del self._means[closed]
+                self._means[loop] = self._unused.pop() if self._unused else self._new_means()
+            means = self._means[loop]
+        async with means.freezing:
+            if means.frozen is None:
+                target, definition = means.frozen = await given.define(
+                    means.project, self._agent, self._options
+                )
+                route = definition.agents[target.name].routes[0]
+                means.project = given.priced(means.project, route, self._options)
+        return means.project, *means.frozen
+
+    def _tree(
+        self,
+        messages: Messages,
+        state: State,
+        turn: Mapping[str, Any],
+        target: Target,
+        definition: Definition,
+    ) -> Tree:
+        if state is None:
+            if _decision(turn):
+                raise Refused("A decision needs the turn that waits for it. Pass state=result.state() too.")
+            tree = Tree(definition)
+        else:
+            tree = Tree.from_state(state)
+            run = tree.run(tree.id)
+            if (
+                not messages
+                or messages == messages_of(tree, run)
+                or _is_same(self._job(messages, turn, target), run)
+            ):
+                return _with_limits_of(definition, tree)
+            if not run.result:
+                raise Refused(
+                    "This state is of a turn that has not ended, and the messages are not that turn's. "
+                    "Finish it first with run_turn(state=state), or leave the state out to start afresh."
+                )
+            tree = tree.successor(definition)
+        submitted = e.Submitted(self._job(messages, turn, target), "")
+        tree.journals[tree.id] = [e.Entry(submitted, time.time_ns() // 1_000_000)]
+        return tree
+
+    def _job(self, messages: Messages, turn: Mapping[str, Any], target: Target) -> Job:
+        if not messages:
+            raise Refused('A turn needs text, or messages such as [{"role": "user", "content": "Hello"}].')
+        if isinstance(messages, Mapping) and "role" in messages:
+            messages = [messages]
+        row = {"input" if isinstance(messages, str | Mapping) else "messages": messages}
+        row |= {name: turn[name] for name in ("tenant", "pii", "classification") if name in turn}
+        workspace = self._options.get("workspace")
+        defaults = RowDefaults(target, workspace=workspace and str(Path(workspace).absolute()))
+        return replace(parse_row(row, defaults, 1), traceparent=current_traceparent())
+
+
+async def _close(means: dict[asyncio.AbstractEventLoop, _Means]) -> None:
+    if own := means.pop(asyncio.get_running_loop(), None):
+        await own.project.aclose()
+
+
+def _stop_signs(options: Mapping[str, Any]) -> list[Callable[[], object]]:
+    event = options.get("stop_event")
+    return [sign for sign in (event and event.is_set, options.get("should_stop")) if sign]
+
+
+def _decision(turn: Mapping[str, Any]) -> Decision | None:
+    if "outcome" in turn:
+        return Decision(True, turn.get("note"), (turn["outcome"],))
+    return Decision(turn["approve"] is True, turn.get("note")) if "approve" in turn else None
+
+
+def _is_same(job: Job, run: Run) -> bool:
+    return (job.input, job.messages) == (run.job.input, run.job.messages)
+
+
+def _with_limits_of(current: Definition, tree: Tree) -> Tree:
+    """A turn keeps the definition that it began with, but a limit that stopped it can be raised."""
+    agents = {
+        name: replace(agent, limits=current.agents.get(name, agent).limits)
+        for name, agent in tree.definition.agents.items()
+    }
+    tree.definition = replace(tree.definition, agents=agents)
+    return tree

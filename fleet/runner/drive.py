@@ -1,0 +1,285 @@
+"""Drives one run in process: the engine's loop of decide, perform and record, with a list for a journal.
+
+Where a worker would park, this sleeps if only time is wanted, and otherwise returns to its caller.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.client.decisions import Waiting
+from fleet.client.events import Narrator, RunEvent
+from fleet.core import backoff, fold
+from fleet.core import events as e
+from fleet.core.actions import CallModel, CallTools, Park, Review, Spawn
+from fleet.core.decide import decide
+from fleet.core.jobs import Result
+from fleet.core.lineage import child_id
+from fleet.core.memory import Memo, PastTurn
+from fleet.core.state import Question
+from fleet.core.usage import format_dollars
+from fleet.core.values import Json
+from fleet.errors import FleetError
+from fleet.perform.context import Context
+from fleet.perform.dispatch import perform, take_effect
+from fleet.perform.hooks import Observers, describe
+from fleet.perform.step import DeltaKind, Lacking, Step
+from fleet.privacy.vault import Vault
+from fleet.project.project import Project
+from fleet.runner.result import Standstill, step_of
+from fleet.runner.tree import Tree
+from fleet.toolkit.extensions import Function
+from fleet.toolkit.threads import call_function
+
+_STOP_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    approved: bool
+    note: str | None = None
+    result: tuple[Json] | None = None
+
+
+@dataclass(slots=True)
+class Caller:
+    """Whoever called `run_turn`, as the runs of its tree hear from it."""
+
+    observers: Observers
+    stop_signs: Sequence[Callable[[], object]] = ()
+    on_approval: Function | None = None
+    decision: Decision | None = None  # about the question that the turn was left at
+    has_stopped: bool = False
+
+    def wants_stop(self) -> bool:
+        self.has_stopped = self.has_stopped or any(sign() for sign in self.stop_signs)
+        return self.has_stopped
+
+    async def decide(self, waiting: Waiting) -> Decision | None:
+        """The callback is never asked about an unknown outcome: a blanket yes would repeat an effect."""
+        if self.on_approval is None or waiting.reason != "waiting_approval":
+            return None
+        try:
+            verdict = await call_function(self.on_approval, waiting)
+        except Exception as error:
+            self.observers.tell("on_error", FleetError(f"on_approval raised {describe(error)}"))
+            return None
+        if verdict is None:
+            return None
+        return Decision(verdict is True, verdict if isinstance(verdict, str) else None)
+
+
+class LocalDrive:
+    """It is also the run's `Host`."""
+
+    def __init__(self, tree: Tree, run_id: str, project: Project, caller: Caller) -> None:
+        self.run = tree.run(run_id)
+        self.watched = caller.observers.wants("on_event")
+        self._tree, self._journal, self._caller = tree, tree.journals[run_id], caller
+        self._context = Context(self.run, project, self, caller.observers)
+        self._narrator = Narrator(run_id, project.secrets)
+        self._narrator.run = self.run
+        self._pause: Standstill | None = None
+        self._resumed_at = self.run.length
+        if self.run.length == 1:
+            self._announce(self._journal[0])
+
+    async def until_still(self) -> Standstill | None:
+        """None if the run has ended."""
+        while not self.run.result:
+            try:
+                if standstill := await self._advance():
+                    return standstill
+            except Lacking as lack:
+                self.record([e.Halted("error", str(lack))])
+        return None
+
+    def record(self, events: Sequence[e.Event]) -> None:
+        for event in events:
+            entry = fold.place(self.run, event, self.now_ms())
+            fold.apply(self.run, entry)
+            self._journal.append(entry)
+            self._announce(entry)
+            if isinstance(event, e.Paused):
+                self._pause = Standstill("paused", event.note or None)
+
+    async def _advance(self) -> Standstill | None:
+        action = decide(self.run, self.now_ms())
+        if isinstance(action, CallModel | CallTools | Review | Park) and not self.run.ending:
+            if self._caller.wants_stop():
+                self.record([e.Cancelled()])
+                return None
+            if self._pause:
+                return self._pause
+        if isinstance(action, Park):
+            return await self._wait(action)
+        step = await perform(self._context, action)
+        self.record(step.facts)
+        await self._begin(step)
+        return None
+
+    async def _begin(self, step: Step) -> None:
+        call = next((event for event in step.intent if isinstance(event, e.ModelCalled)), None)
+        if call and (halt := self._over_cap(call)):
+            self.record([halt])
+            return
+        if step.memo:
+            self._tree.memos.setdefault(*step.memo)
+        if step.spawn:
+            self._spawn(step.spawn)
+        self.record(step.intent)
+        if step.effect:
+            self.record(await take_effect(self._context, step))
+        if call and not self.run.ending and (halt := self._given_up()):
+            self.record([halt])
+
+    def _given_up(self) -> e.Halted | None:
+        """A worker can wait an hour for a provider, or for a new key. A caller is better told at once."""
+        failures = self.run.failures
+        if failures and failures[-1].kind in ("bad_key", "no_credit"):
+            return e.Halted("error", failures[-1].error)
+        if backoff.wants_fallback(failures):  # and there is none left, or the failures would have been reset
+            error = f"The model failed {len(failures)} times in a row; the last time: {failures[-1].error}"
+            return e.Halted("error", error)
+        return None
+
+    def _over_cap(self, call: e.ModelCalled) -> e.Halted | None:
+        for cap in self.run.caps:
+            if call.hold_nanos is None:
+                return e.Halted(
+                    "error",
+                    f"max_cost needs a price for {call.route}. "
+                    'Give it in dollars for a million tokens: price={"input": 2, "output": 10}.',
+                )
+            left = max(0, cap.nanos - _spent_nanos(self._tree, cap.run_id))
+            if call.hold_nanos > left:
+                return e.Halted(
+                    "max_cost",
+                    f"The next call could cost {format_dollars(call.hold_nanos)}, and {format_dollars(left)} "
+                    f"is left of the {format_dollars(cap.nanos)} that max_cost allows.",
+                )
+        return None
+
+    def _spawn(self, spawn: Spawn) -> None:
+        for child in spawn.children:
+            if child.submitted:
+                self._tree.journals[child.id] = [e.Entry(child.submitted, self.now_ms())]
+            else:
+                self._child(child.id).record([e.Retried()])
+
+    def _child(self, run_id: str) -> "LocalDrive":
+        return LocalDrive(self._tree, run_id, self._context.project, self._caller)
+
+    async def _wait(self, park: Park) -> Standstill | None:
+        if park.reason == "waiting_children":
+            return await self._drive_children(cancel=park.cancel_children)
+        if question := self.run.question:
+            return await self._ask(question)
+        assert park.until_ms is not None
+        await asyncio.sleep(min((park.until_ms - self.now_ms()) / 1000, _STOP_POLL_SECONDS))
+        return None
+
+    async def _drive_children(self, *, cancel: bool) -> Standstill | None:
+        family = self.run.family
+        for number in [n for n in range(1, family.size + 1) if n not in family.ended]:
+            child = self._child(child_id(self.run.id, number))
+            if cancel and not child.run.result:
+                child.record([e.Cancelled()])
+            if standstill := await child.until_still():
+                return standstill
+            assert child.run.result
+            self.record([e.ChildEnded(number, child.run.result)])
+            if self._caller.has_stopped and not self.run.ending:
+                self.record([e.Cancelled()])
+        return None
+
+    async def _ask(self, question: Question) -> Standstill | None:
+        asked, run = question.asked, self.run
+        waiting = Waiting(
+            f"{run.id}:{question.position}",
+            run.id,
+            asked.reason,
+            asked.tool,
+            asked.arguments,
+            run.job.tenant,
+            None,
+            asked.detail,
+            self._journal[question.position].at_ms,
+            question.deadline_ms,
+        )
+        # A decision answers only the question that the caller was shown, never one that came up since.
+        decision = self._caller.decision if question.position < self._resumed_at else None
+        if not (decision := decision or await self._caller.decide(waiting)):
+            return Standstill(asked.reason, asked.detail, waiting)
+        self.record(
+            [e.Decided(question.position, decision.approved, "the caller", decision.note, decision.result)]
+        )
+        return None
+
+    def _announce(self, entry: e.Entry) -> None:
+        observers = self._caller.observers
+        if self.watched:
+            self._narrator.position = self.run.length - 1
+            observers.tell("on_event", self._narrator.describe(entry))
+        if not (observers.wants("on_step") or observers.wants("on_error")):
+            return
+        if step := step_of(self.run, self._journal, entry):
+            observers.tell("on_step", step)
+            if not step.ok:
+                observers.tell("on_error", FleetError(f"{step.name}: {step.text}"))
+        elif isinstance(entry.event, e.Finished) and entry.event.result.status == "failed":
+            observers.tell("on_error", FleetError(entry.event.result.error))
+
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def show(self, kind: DeltaKind, text: str) -> None:
+        self._caller.observers.tell("on_event", RunEvent(kind, self.run.id, data={"text": text}))
+
+    def digest(self, data: bytes) -> str:
+        return hashlib.blake2b(data, digest_size=16, key=self._tree.key).hexdigest()
+
+    def traceparent(self, position: int) -> str | None:
+        return self.run.job.traceparent
+
+    def found(self, kind: Literal["masked", "injection"], counts: dict[str, int]) -> None:
+        """There are no metrics in process."""
+
+    async def save(self) -> None:
+        """The list is always up to date."""
+
+    async def vault(self) -> Vault:
+        return self._tree.vault
+
+    async def history(self) -> Sequence[PastTurn]:
+        return ()
+
+    async def recall(self, name: str) -> Memo | None:
+        return self._tree.memos.get(name)
+
+    def remember(self, name: str, memo: Memo | None) -> None:
+        if memo:
+            self._tree.memos[name] = memo
+        else:
+            self._tree.memos.pop(name, None)
+
+    async def earlier_success(self) -> Result | None:
+        return None
+
+
+def _spent_nanos(tree: Tree, run_id: str) -> int:
+    """By the run and its descendants. As on the fleet, a call whose usage never came is charged its hold."""
+    spent = hold = 0
+    for other, journal in tree.journals.items():
+        for entry in journal if f"{other}.".startswith(f"{run_id}.") else ():
+            match entry.event:
+                case e.ModelCalled(hold_nanos=nanos):
+                    hold = nanos or 0
+                case e.ModelAnswered(estimated=False, usage=usage):
+                    spent += usage.cost_nanos or 0
+                case e.ModelAnswered() | e.ModelFailed(unconfirmed=True):
+                    spent += hold
+    return spent
