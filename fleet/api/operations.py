@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from fleet.api.bodies import Reply
 from fleet.api.service import Bearer, Serving, unauthorized
-from fleet.errors import Forbidden, Unavailable
+from fleet.errors import Forbidden
 from fleet.telemetry import gauges
 
 _PROXIED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
@@ -23,10 +23,7 @@ async def is_alive() -> Response:
 @router.get("/readyz")
 async def is_ready(service: Serving) -> Response:
     """200 if Redis answers too."""
-    try:
-        await service.store.do("PING")
-    except Unavailable:  # whose message has Redis's address
-        raise Unavailable("Redis cannot be reached. Find out why with: fleet doctor") from None
+    await service.store.do("PING")
     return Reply({"status": "ok"})
 
 

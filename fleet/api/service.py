@@ -14,6 +14,9 @@ from fleet.store import tenants
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
 from fleet.store.live import Channels
+from fleet.telemetry import logs
+
+_log = logs.get_logger()
 
 
 @dataclass
@@ -32,8 +35,11 @@ class Service:
         return Direct(self.store, self._definitions, self._channels, by, tenant, self._project)
 
     def message_of(self, error: FleetError) -> str:
-        """Messages are written for the operator. A caller is told neither secrets nor this machine's paths."""
+        """Messages are written for the operator. A caller is told no secret, address or path."""
         message = self.project.secrets.text(str(error))
+        if self.store.address.shown in message:
+            _log.warning("api.redis_failed", reason=message)
+            return "Redis cannot serve this now. Try again; the server's log has the cause."
         return message.replace(str(self.project.root), "the project") if self.project.root.name else message
 
     async def aclose(self) -> None:

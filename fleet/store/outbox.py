@@ -26,6 +26,11 @@ async def postpone(store: Store, topic: str, item: str, due_ms: int) -> None:
     await store.do("ZADD", keys.OUTBOX + topic, "XX", due_ms, item)
 
 
+async def drop_older(store: Store, topic: str, due_ms: int) -> None:
+    """Remove the items that have been due since before then."""
+    await store.do("ZREMRANGEBYSCORE", keys.OUTBOX + topic, "-inf", due_ms)
+
+
 async def subscribe(store: Store, topics_by_notice: Mapping[str, Sequence[str]]) -> None:
     """Replace the subscriptions. From now on each notice is put in its topics as NOTICE|MS|SUBJECT."""
     commands: list[Command] = [("DEL", keys.SUBSCRIBERS)]

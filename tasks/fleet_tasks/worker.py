@@ -16,6 +16,7 @@ import uvloop
 from fleet.engine.engine import Engine
 from fleet.errors import FleetError
 from fleet.housekeeping import leases, retention, sweeps, timers, traces, wakeups
+from fleet.housekeeping.outbox import Courier
 from fleet.housekeeping.schedule import Housekeeping, Job
 from fleet.project.loading import load_project
 from fleet.project.project import Project
@@ -131,6 +132,10 @@ class Worker:
         for provider in await lanes.paused_providers(store):
             await controls.resume_provider(store, provider)
 
+        courier = Courier(store, project)
+        opened.push_async_callback(courier.aclose)
+        await courier.subscribe()
+
         engine = Engine(
             store, project, queues=queues, slots=slots, lease_seconds=lease_seconds, watcher=telemetry
         )
@@ -142,6 +147,7 @@ class Worker:
             partial(sweeps.advance, store),
             partial(wakeups.wake_idle_slots, engine),
             partial(retention.expire, store, project.workspaces),
+            *courier.jobs(),
         ]
         if telemetry.exporter:
             jobs.append(partial(traces.export_overdue, telemetry.exporter, engine.definitions))
