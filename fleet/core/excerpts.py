@@ -8,7 +8,7 @@ import re
 _LONGEST_WORD = 200  # a longer run is cut where it must be, or nothing might be left
 _AHEAD = 8
 _WORD = re.compile(r"[\w@.%+'\\/:=~-]*")
-_GROUPS = re.compile(r"(?:[ ().-]{0,2}[\dA-Z]{1,8}\b){0,9}[ (+]{0,2}")  # of a card, a phone or an IBAN
+_GROUPS = re.compile(r"(?:[ ().-]{0,2}[\dA-Z]{1,8}\b){0,9}[ (]{0,2}")  # of a card, a phone or an IBAN
 
 
 def excerpt(text: str, end: int, start: int = 0) -> str:
@@ -28,9 +28,9 @@ def last_words(text: str, most: int) -> str:
 
 def _remnant(kept: str, lost: str) -> int:
     """How much of what is kept belongs to a value that the cut splits. Both read away from the cut."""
-    word = _length(_WORD, kept) if _length(_WORD, lost) else 0
     groups = _length(_GROUPS, kept) if any(map(str.isdigit, lost + kept[:_AHEAD])) else 0
-    return 0 if word > _LONGEST_WORD else max(word, groups)
+    length = groups + _length(_WORD, kept[groups:]) if groups or _length(_WORD, lost) else 0
+    return 0 if length > _LONGEST_WORD else length
 
 
 def _length(pattern: re.Pattern[str], text: str) -> int:
