@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleet.core.actions import Child, Park, Spawn
 from fleet.core.events import ChildEnded, Respawned, Spawned, Submitted
 from fleet.core.jobs import Job
+from fleet.core.limits import Limits
 from fleet.core.lineage import Briefing, Lineage, child_id
 from fleet.core.plans import Pipeline, Target
 from fleet.core.state import Run
@@ -35,13 +36,19 @@ def child_of(run: Run, target: Target, input: Json, briefing: Briefing | None = 
         input,
         tenant=job.tenant,
         target=target,
-        limits=replace(job.limits, max_cost_nanos=None),  # the cap is in the lineage, shared by the tree
+        limits=_limits_below(run),
         pii=job.pii,
         classification=job.classification,
         workspace=job.workspace,
         traceparent=job.traceparent,
     )
     return Submitted(inherited, run.submitted.definition, lineage)
+
+
+def _limits_below(run: Run) -> Limits:
+    """The cost cap is in the lineage, shared by the tree. A pipeline takes no steps, so its stages bear its limits."""
+    limits = run.limits if isinstance(run.plan, Pipeline) else run.job.limits
+    return replace(limits, max_cost_nanos=None, max_depth=None, max_children=None)
 
 
 def refusal(run: Run, count: int, already: int) -> str | None:

@@ -1,10 +1,13 @@
 """Open: settle how private the run is, run what comes first, and build the first messages."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from fleet.core.events import CommandsStarted, Event, Halted, Opened, Reused, Warned
 from fleet.core.fold import own_messages
-from fleet.core.plans import Agent, Pipeline, PrivacyMode
+from fleet.core.pipeline import input_of, input_problem
+from fleet.core.plans import Agent, Pipeline, PrivacyMode, Repo
 from fleet.perform.commands import run_operators_command, run_stage_hooks, seconds_for
 from fleet.perform.context import Context, hides, strictest
 from fleet.perform.prompt import opening_messages
@@ -18,6 +21,8 @@ _CLONE_SECONDS = 900
 async def open_attempt(context: Context) -> Step:
     run, plan = context.run, context.run.plan
     first = run.started_ms is None
+    if isinstance(plan, Pipeline) and (problem := input_problem(run.job, plan)):
+        return Step([Halted("invalid_job", problem)])
     if first and run.lineage.reusable and (earlier := await context.host.earlier_success()):
         return Step([Reused(earlier.run_id or "", earlier.output)])
     clones = isinstance(plan, Pipeline) and plan.repo is not None and run.job.workspace is None
@@ -52,16 +57,23 @@ async def _opened(context: Context) -> list[Event]:
     return [*warnings, Opened(None if messages == own_messages(context.run) else messages, mode)]
 
 
+def _located(repo: Repo, project: Path) -> Repo:
+    """A relative path starts at the project, wherever the worker was started."""
+    is_remote = ":" in repo.url.partition("/")[0]  # as git tells them apart
+    return repo if is_remote else replace(repo, url=str(project / repo.url))
+
+
 async def _start_pipeline(context: Context, pipeline: Pipeline, clones: bool) -> list[Event]:
     if clones and pipeline.repo:
         try:
-            await clone(pipeline.repo, context.workspace())
+            await clone(_located(pipeline.repo, context.project.root), context.workspace())
         except ToolError as error:
             return [Halted("error", context.project.secrets.text(str(error)))]
     folder = context.workspace() if clones else None
+    values = {"input": input_of(context.run.job, pipeline)}
     warnings, startup = [], {}
     for command in pipeline.hooks.on_start:
-        ran = await run_operators_command(context, command, {"input": context.run.job.input}, folder=folder)
+        ran = await run_operators_command(context, command, values, folder=folder)
         if ran.complaint is None:
             startup[command.name] = ran.output
         else:

@@ -1,0 +1,5 @@
+# The mock model needs no key and costs nothing: it follows the script in mock.yaml.
+defaults: {provider: mock}
+
+# For a real model, export ANTHROPIC_API_KEY and change that line to:
+# defaults: {provider: anthropic, model: claude-haiku-5-5}
