@@ -35,9 +35,13 @@ local function budget_of(accounts, amounts)
   return block
 end
 
-local function limit_of(need)
+-- With no `tenant`, it is not asked whose turn it is.
+local function limit_of(need, tenant, holds_slot)
   for _, limit in ipairs(limits.of(need)) do
     local room, due_ms = limits.room(limit)
+    if room > 0 and tenant and limits.is_out_of_turn(limit, tenant, holds_slot) then
+      room, due_ms = 0, clock.ms + LOOK_AGAIN_MS
+    end
     if room == 0 then
       local kind = string.match(need, '^%a+')
       local why = kind == 'model' and 'waiting_provider' or kind == 'worker' and 'waiting_worker' or 'waiting_tool'
@@ -51,8 +55,9 @@ function gates.tenant_is_full(tenant)
   return most and hashes.count(key.TENANT_LOAD .. tenant, 'running') >= most
 end
 
-function gates.before_step(run, need, accounts, amounts)
-  return pause_of(run, run) or (accounts and budget_of(accounts, amounts)) or limit_of(need)
+-- `reserved` means that the run's claim has already waited its turn for this need.
+function gates.before_step(run, need, accounts, amounts, reserved)
+  return pause_of(run, run) or (accounts and budget_of(accounts, amounts)) or limit_of(need, not reserved and run.tenant, true)
 end
 
 function gates.before_claim(lane, head_is_new)
@@ -69,27 +74,47 @@ function gates.before_claim(lane, head_is_new)
   if head_is_new and hashes.count(key.LANE_STATE .. lane.id, 'open') >= policy.number('max_open_jobs') then
     return { resource = 'lane:' .. lane.id, why = 'open_jobs' }
   end
-  return limit_of(lane.need)
+  return limit_of(lane.need, lane.tenant)
 end
 
+-- On a limit, each of a tenant's lanes sleeps a turn behind the last, so that many batches gain it nothing.
 function gates.sleep(lane, block)
-  local is_limit = not OWNERS[string.match(block.resource, '^%a+')] and block.why ~= 'open_jobs'
-  lanes.sleep(lane, block.resource, block.why, is_limit and limits.rank(block.resource, lane.tenant) or clock.us)
-  if block.due_ms then timers.set('wake|' .. block.resource, block.due_ms) end
+  local resource, rank = block.resource, clock.us
+  if not OWNERS[string.match(resource, '^%a+')] and block.why ~= 'open_jobs' then
+    rank = limits.rank(resource, lane.tenant) + lanes.count_asleep(lane.tenant, resource) * policy.turn_cost(lane.tenant)
+  end
+  lanes.sleep(lane, resource, block.why, rank)
+  if block.due_ms then timers.set('wake|' .. resource, block.due_ms) end
 end
 
--- Wakes as many lanes as the resource has room for, first in its order first. A lane that wakes may
--- find itself blocked by something else, so those left asleep are looked at again soon.
-local function wake(resource)
+-- Wakes each lane that went to sleep by `latest`, some at a time. One that sleeps again is left asleep.
+local function wake_all(resource, latest)
   local sleepers = key.SLEEPERS .. resource
+  local ids = redis.call('ZRANGEBYSCORE', sleepers, '-inf', latest or '+inf', 'LIMIT', 0, MOST_WOKEN)
+  for _, id in ipairs(ids) do lanes.wake(id) end
+  latest = #ids == MOST_WOKEN and (latest or redis.call('ZRANGE', sleepers, -1, -1, 'WITHSCORES')[2])
+  if latest then timers.set('wake|rest:' .. latest .. ':' .. resource, clock.ms + LOOK_AGAIN_MS) end
+end
+
+-- Wakes as many lanes as the limit has room for, first in its order first.
+-- A lane that wakes may find itself blocked by something else, so those left asleep are looked at again soon.
+local function wake_in_turn(name)
+  local sleepers = key.SLEEPERS .. name
   if redis.call('EXISTS', sleepers) == 0 then return end
-  local room, due_ms = MOST_WOKEN, nil
-  if not OWNERS[string.match(resource, '^%a+')] then room, due_ms = limits.room(limits.get(resource)) end
+  local room, due_ms = limits.room(limits.get(name))
   if room > 0 then
-    for _, id in ipairs(redis.call('ZRANGE', sleepers, 0, math.min(room, MOST_WOKEN) - 1)) do lanes.wake(id) end
+    local ids = redis.call('ZRANGE', sleepers, 0, math.min(room, MOST_WOKEN) - 1)
+    for _, id in ipairs(ids) do lanes.wake(id) end
+    limits.promise(name, lanes.named(ids[1]))
     due_ms = redis.call('EXISTS', sleepers) == 1 and clock.ms + LOOK_AGAIN_MS
   end
-  if due_ms then timers.set('wake|' .. resource, due_ms) end
+  if due_ms then timers.set('wake|' .. name, due_ms) end
+end
+
+local function wake(resource)
+  local latest, owner = string.match(resource, '^rest:(.-):(.*)')
+  if latest or OWNERS[string.match(resource, '^%a+')] then return wake_all(owner or resource, latest) end
+  wake_in_turn(resource)
 end
 
 -- Every release wakes waiters, but only once the call has taken what it needs itself.

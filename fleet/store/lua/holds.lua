@@ -61,6 +61,7 @@ function holds.take(run, accounts, amounts, model)
     hashes.add(key.ACCOUNT .. account.name, 'held_nanos', hold.nanos)
     hashes.add(key.ACCOUNT .. account.name, 'held_tokens', hold.tokens)
   end
+  hold.nanos = string.format('%d', hold.nanos)
   redis.call('HSET', key.HOLDS, run.id, cjson.encode(hold))
 end
 
@@ -95,6 +96,7 @@ function holds.settle(run, bill)
   if not stored then return end
   redis.call('HDEL', key.HOLDS, run.id)
   local hold = cjson.decode(stored)
+  hold.nanos = tonumber(hold.nanos)
   local charge = bill or { nanos = hold.nanos, tokens = hold.tokens, counts = { unconfirmed_nanos = hold.nanos, unconfirmed_calls = 1 } }
   for index, name in ipairs(hold.accounts) do
     local account = key.ACCOUNT .. name
@@ -114,14 +116,15 @@ end
 
 -- Writes spend off in the current windows, the unconfirmed first. Returns how much there was to write off.
 function holds.credit(tenant, nanos)
-  local account, written_off = tenant_account(tenant), {}
-  for kind, window in pairs(clock.windows()) do
-    for _, field in ipairs({ 'unconfirmed:', 'nanos:' }) do
-      written_off[kind] = math.min(nanos, hashes.count(key.ACCOUNT .. account.name, field .. window))
-      hashes.add(key.ACCOUNT .. account.name, field .. window, -written_off[kind])
+  local account, windows = tenant_account(tenant), clock.windows()
+  local name = key.ACCOUNT .. account.name
+  local written_off = math.min(nanos, hashes.count(name, 'nanos:' .. windows[account.window]))
+  for _, window in pairs(windows) do
+    for _, field in ipairs({ 'unconfirmed:' .. window, 'nanos:' .. window }) do
+      hashes.add(name, field, -math.min(written_off, hashes.count(name, field)))
     end
   end
-  redis.call('HDEL', key.ACCOUNT .. account.name, 'budget.low', 'budget.empty')
+  redis.call('HDEL', name, 'budget.low', 'budget.empty')
   holds.released[account.name] = true
-  return written_off[account.window]
+  return written_off
 end

@@ -4,7 +4,6 @@
 local lanes = { woken = {} }
 
 local NEW = 4e15 -- added to a rank in microseconds, it puts new jobs behind all started work
-local MAX_CREDIT = 20 -- the turns that a tenant may be owed for having slept on a resource
 local changed = {}
 
 function lanes.named(id)
@@ -56,6 +55,7 @@ local function rouse(id)
   if redis.call('ZREM', key.SLEEPERS .. resource, id) == 1 and redis.call('EXISTS', key.SLEEPERS .. resource) == 0 then
     timers.cancel('wake|' .. resource)
   end
+  hashes.add(key.TENANT_LOAD .. lanes.named(id).tenant, 'asleep:' .. resource, -1)
   hashes.set(key.LANE_STATE .. id, { asleep = false, why = false })
 end
 
@@ -86,14 +86,23 @@ function lanes.wake(id)
   local slept = lanes.state(id).asleep
   rouse(id)
   changed[id] = changed[id] or { added = 0, credit = 0 }
-  if slept then changed[id].added, changed[id].credit = changed[id].added + 1, MAX_CREDIT end
+  if not slept then return end
+  changed[id].added, changed[id].credit = changed[id].added + 1, policy.most_credit(lanes.named(id).tenant)
 end
 
+-- A lane that already sleeps on the resource keeps its place.
 function lanes.sleep(lane, resource, why, rank)
-  rouse(lane.id)
-  leave_rings(lane)
+  if lanes.state(lane.id).asleep ~= resource then
+    rouse(lane.id)
+    leave_rings(lane)
+    redis.call('ZADD', key.SLEEPERS .. resource, rank, lane.id)
+    hashes.add(key.TENANT_LOAD .. lane.tenant, 'asleep:' .. resource, 1)
+  end
   hashes.set(key.LANE_STATE .. lane.id, { asleep = resource, why = why })
-  redis.call('ZADD', key.SLEEPERS .. resource, rank, lane.id)
+end
+
+function lanes.count_asleep(tenant, resource)
+  return hashes.count(key.TENANT_LOAD .. tenant, 'asleep:' .. resource)
 end
 
 -- The lane whose turn it is, and whether the run at its head is a new job.
@@ -123,7 +132,8 @@ function lanes.pop(lane)
   local start = lanes.charge(lane.queue, lane.tenant)
   if start > (tonumber(redis.call('HGET', shares, '*')) or 0) then redis.call('HSET', shares, '*', start) end
   redis.call('ZADD', batches, clock.us, lane.batch or '')
-  hashes.set(key.LANE_STATE .. lane.id, { served = clock.us })
+  -- The call that once put the lane to sleep may have been far larger than those behind it.
+  hashes.set(key.LANE_STATE .. lane.id, { served = clock.us, nanos = false, tokens = false })
   changed[lane.id] = changed[lane.id] or { added = 0, credit = 0 }
   return id
 end

@@ -5,7 +5,7 @@
 local limits = { released = {} }
 
 local MARGIN = 0.98 -- calls do not reach the provider as evenly as they leave
-local MAX_CREDIT = 20
+local PROMISE_MS = 200 -- how long a lane that was woken keeps its place while a slot comes for it
 local IDLE_MS = 3600000
 local loaded = {}
 
@@ -78,24 +78,60 @@ end
 
 -- The tenant's place among those that wait for this limit. Each permit moves it back by its turn's cost.
 function limits.rank(name, tenant)
-  local own, last = unpack(redis.call('HMGET', key.LIMIT_TURNS .. name, tenant, '*'))
-  last = tonumber(last) or 0
-  return own and math.max(tonumber(own), last - MAX_CREDIT) or last, last
+  local own, now = unpack(redis.call('HMGET', key.LIMIT_TURNS .. name, tenant, '*'))
+  now = tonumber(now) or 0
+  return own and math.max(tonumber(own), now - policy.most_credit(tenant)) or now, now
 end
 
+local function set_turns(name, changes)
+  hashes.set(key.LIMIT_TURNS .. name, changes)
+  redis.call('PEXPIRE', key.LIMIT_TURNS .. name, IDLE_MS)
+end
+
+local function rank_asleep(name)
+  return tonumber(redis.call('ZRANGE', key.SLEEPERS .. name, 0, 0, 'WITHSCORES')[2]) or math.huge
+end
+
+-- Of the lane that was woken for the next permit, while it is still on its way.
+local function rank_promised(name)
+  local id, until_ms = unpack(redis.call('HMGET', key.LIMIT_TURNS .. name, '*promised', '*until_ms'))
+  local is_coming = id and tonumber(until_ms) > clock.ms and not lanes.state(id).asleep
+  return is_coming and redis.call('EXISTS', key.LANE .. id) == 1 and limits.rank(name, lanes.named(id).tenant) or math.huge
+end
+
+function limits.promise(name, lane)
+  if not limits.get(name).metered or rank_promised(name) < limits.rank(name, lane.tenant) then return end
+  set_turns(name, { ['*promised'] = lane.id, ['*until_ms'] = clock.ms + PROMISE_MS })
+end
+
+-- Lanes that are awake come in the order of slots, which knows nothing of this limit. And a run that
+-- holds a slot could take each permit before any sleeper woke.
+function limits.is_out_of_turn(limit, tenant, holds_slot)
+  if not limit.metered then return false end
+  local front = math.min(rank_promised(limit.name), holds_slot and rank_asleep(limit.name) or math.huge)
+  return limits.rank(limit.name, tenant) > front + policy.turn_cost(tenant)
+end
+
+-- The order's own time, '*', never passes a lane that waits, so waiting loses a tenant no turns.
 local function charge(limit, tenant)
-  local rank, last = limits.rank(limit.name, tenant)
-  redis.call('HSET', key.LIMIT_TURNS .. limit.name, tenant, rank + policy.turn_cost(tenant), '*', math.max(rank, last))
-  redis.call('PEXPIRE', key.LIMIT_TURNS .. limit.name, IDLE_MS)
+  local rank, now = limits.rank(limit.name, tenant)
+  local front = math.min(rank, rank_asleep(limit.name), rank_promised(limit.name))
+  set_turns(limit.name, { [tenant] = rank + policy.turn_cost(tenant), ['*'] = math.max(now, front) })
+end
+
+-- Until a call has ended, nothing says how long answers are, so the first are taken to be their longest.
+local function expected_tokens(limit, likely, most)
+  if limit.typical > 0 or not limit.tpm then return math.max(likely, limit.typical) end
+  return math.max(likely, math.min(most or 0, limit.tpm))
 end
 
 -- A claim reserves a permit, so that as many runs wake as can go on. `paid` means that the tenant's
 -- turn was charged for such a reservation.
-function limits.take(run, need, tokens, reserved, paid)
+function limits.take(run, need, tokens, reserved, paid, most_tokens)
   local taken = {}
   for _, limit in ipairs(limits.of(need)) do
     if limit.metered then
-      taken[limit.name] = math.max(tokens, limit.typical)
+      taken[limit.name] = expected_tokens(limit, tokens, most_tokens)
       limit.active = limit.active + 1
       limit.requests = limit.rpm and limit.requests - 1
       limit.tokens = limit.tpm and limit.tokens - taken[limit.name]
@@ -119,7 +155,7 @@ function limits.release(run, tokens)
     limit.active = math.max(0, limit.active - 1)
     if limit.rpm and permit.reserved then limit.requests = limit.requests + 1 end
     if limit.tpm then limit.tokens = limit.tokens + taken - used end
-    if used > 0 then limit.typical = limit.typical == 0 and used or 0.9 * limit.typical + 0.1 * used end
+    if tokens and used > 0 then limit.typical = limit.typical == 0 and used or 0.9 * limit.typical + 0.1 * used end
     save(limit)
     limits.released[name] = true
   end

@@ -1,6 +1,7 @@
 -- What the operator allows: the fleet's numbers, and each tenant's.
 local policy = {}
 
+local MOST_TURNS_OWED = 20
 local tenants = {}
 
 function policy.number(name)
@@ -22,4 +23,9 @@ end
 -- A tenant's turn costs it this much of the fair order's time.
 function policy.turn_cost(name)
   return 1 / (tonumber(policy.tenant(name).weight) or 1)
+end
+
+-- How much of that time a tenant may be owed for having waited, so that it cannot save up for a burst.
+function policy.most_credit(name)
+  return MOST_TURNS_OWED * policy.turn_cost(name)
 end

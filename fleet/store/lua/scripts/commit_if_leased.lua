@@ -73,14 +73,14 @@ local function begin(step)
     end
   end
 
-  local block = gates.before_step(run, need, accounts, hold)
+  local block = gates.before_step(run, need, accounts, hold, reserved_for == need)
   if block and block.exhausted then return { outcome = 'refused', exhausted = block.exhausted } end
   if block then
     lifecycle.block(run, block, need, hold)
     return { outcome = 'parked', reason = block.why }
   end
 
-  limits.take(run, need, step.tokens or 0, false, reserved_for == need)
+  limits.take(run, need, step.tokens or 0, false, reserved_for == need, hold and hold.tokens)
   if hold then holds.take(run, accounts, hold, string.sub(need, #'model:' + 1)) end
   if step.charges_turn then lanes.charge(run.queue, run.tenant) end
   journal.append(run.id, intent)
