@@ -214,6 +214,7 @@ def _nudged(run: Run, event: e.Nudged) -> None:
     attempt = _attempt(run)
     attempt.transcript.append(Message.user(event.text, "system", f"rule:{event.rule}"))
     attempt.answer, attempt.vetted = None, True
+    attempt.nudged_after[event.rule] = len(attempt.rounds)
     for counts in (attempt.nudges, run.nudges):
         counts[event.rule] = counts.get(event.rule, 0) + 1
 

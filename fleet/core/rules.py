@@ -49,7 +49,7 @@ class Turn:
         self.answer = attempt.answer  # None after a round of tool calls
         self.nudges: Mapping[str, int] = dict(attempt.nudges)  # so far, by rule
         self.rounds = [[_record(agent, call) for call in calls] for calls in attempt.rounds]
-        self._transcript = attempt.transcript
+        self._transcript, self._nudged_after = attempt.transcript, attempt.nudged_after
 
     @property
     def calls(self) -> list[CallRecord]:
@@ -60,6 +60,10 @@ class Turn:
         """The last thing that the user wrote."""
         parts = (part for m in reversed(self._transcript) if m.role == "user" for part in reversed(m.parts))
         return next((part.text for part in parts if isinstance(part, Text) and part.trust == "user"), "")
+
+    def rounds_since_nudge(self, rule: str) -> int:
+        """All of them, if that rule has not nudged."""
+        return len(self.rounds) - self._nudged_after.get(rule, 0)
 
     def has_tool(self, kind: ToolKind) -> bool:
         return any(kind_of(self.agent, spec) == kind for spec in self.agent.tools)
@@ -92,12 +96,14 @@ _FRENCH = {
     "green_light": "Vous avez le feu vert. Agissez maintenant avec vos outils, sans redemander.",
     "no_progress": "Vos derniers appels ont échoué ou se répètent. Essayez autrement, ou répondez.",
 }
-_GO_AHEAD = re.compile(
-    r"(?:(?:yes|yep|yeah|ok(?:ay)?|sure|go(?: ahead| for it| on)?|do it|proceed|continue|approved|ship it|lgtm"
+_ASSENT = (
+    r"yes|yep|yeah|ok(?:ay)?|sure|go(?: ahead| for it| on)?|do it|proceed|continue|approved|ship it|lgtm"
     r"|sounds good|looks good|please do|make it so|let's do it|let's go|oui|ouais|d'accord|vas[- ]y|allez[- ]y"
     r"|allons[- ]y|on y va|fais[- ]le|faites[- ]le|c'est parti|c'est bon|feu vert|fonce|lance[- ]toi|je valide"
-    r"|valid[ée]|continuez|please|now|then|and|stp|svp|s'il (?:te|vous) pla[iî]t)\b[\s,.!]*)+"
+    r"|valid[ée]|continuez"
 )
+_FILLER = r"please|now|then|and|stp|svp|s'il (?:te|vous) pla[iî]t"
+_GO_AHEAD = re.compile(rf"(?=.*\b(?:{_ASSENT})\b)(?:(?:{_ASSENT}|{_FILLER})\b[\s,.!]*)+", re.DOTALL)
 
 
 def _nudge(turn: Turn, rule: str) -> Nudge:
@@ -151,7 +157,8 @@ def no_progress(turn: Turn) -> Nudge | Stop | None:
         idle += 1
     if idle == 5:
         return Stop("Five rounds of tool calls in a row only failed or repeated earlier ones.")
-    return _nudge(turn, "no_progress") if idle == 3 else None
+    # Once in a streak: at its third round, or at its fourth if another rule spoke first.
+    return _nudge(turn, "no_progress") if 3 <= idle <= turn.rounds_since_nudge("no_progress") else None
 
 
 def _is_idle(rounds: Sequence[Sequence[CallRecord]]) -> bool:

@@ -109,6 +109,7 @@ class Attempt:
     background: list[Call] = field(default_factory=list)  # delegated, not waited for, not yet reported
     answer: str | None = None  # the model's last word, still masked
     nudges: dict[str, int] = field(default_factory=dict)
+    nudged_after: dict[str, int] = field(default_factory=dict)  # the rounds before each rule's last nudge
     vetted: bool = True  # the rules have seen the latest round
     has_references: bool = False  # some result is too large to be shown whole
     verdict: Judged | None = None

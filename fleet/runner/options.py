@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, get_args
 from fleet.batch.rows import RowDefaults, parse_row
 from fleet.core.plans import Agent, Contract, Definition, PrivacyMode, Retry, Route, Target
 from fleet.core.rules import BUILT_IN
+from fleet.core.tools import matches
 from fleet.core.values import Json
 from fleet.errors import Refused
 from fleet.perform.hooks import name_of
@@ -63,7 +64,7 @@ class Options(TypedDict, total=False):
     read_only_patterns: Sequence[str]
     verify_patterns: Sequence[str]
 
-    output_schema: Mapping[str, Json]
+    output_schema: dict[str, Json]
     validators: Sequence[Function]
     expected_files: Sequence[str]
     max_attempts: int
@@ -109,7 +110,23 @@ def checked(given: Mapping[str, Any], known: Collection[str] = _KNOWN) -> dict[s
             raise Refused(f"stop_event is {value!r}. It must be a threading.Event or an asyncio.Event.")
         elif name == "workspace" and not Path(value).is_dir():
             raise Refused(f"The workspace {value} is not a folder. Make it first.")
+        elif name == "output_schema":
+            _check_schema(value)
     return options
+
+
+def _check_schema(schema: Json) -> None:
+    from jsonschema import SchemaError
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    if not isinstance(schema, dict):
+        raise Refused(
+            "output_schema must be a JSON Schema, as a dict. Pydantic's model_json_schema() gives one."
+        )
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        raise Refused(f"output_schema is not valid JSON Schema: {error.message[:200]}. Correct it.") from None
 
 
 def folderless_project() -> Project:
@@ -174,6 +191,9 @@ async def define(project: Project, name: str | None, options: Mapping[str, Any])
     await project.tools.discover(granted)
     tools = {spec.name: spec for spec in (*agent.tools, *project.tools.select(granted))}
     agent = replace(agent, tools=tuple(tools[name] for name in sorted(tools)))
+    for pattern in agent.approval_for if "approval_for" in options else ():
+        if not any(matches(tool, [pattern]) for tool in tools):  # ignoring it would drop a check
+            raise Refused(f"approval_for names {pattern!r}, which matches none of: {', '.join(tools)}.")
     guidance = (options.get("system_prompt", guidance[0]), *guidance[1:])
     agents = definition.agents | {target.name: replace(agent, system=system_prompt(agent, guidance, {}))}
     if "model_call" in options:  # the function stands in for every model, so nothing falls back past it

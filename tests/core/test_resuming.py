@@ -1,0 +1,92 @@
+"""A journal that is cut after any event leads to the same end as the unbroken one."""
+
+import asyncio
+import json
+import os
+import random
+from collections import Counter
+from dataclasses import replace
+
+import fleet
+from tests.support.turns import edit, look, prove
+
+TURNS = 1000 if os.environ.get("FLEET_TEST_SCALE") == "full" else 24
+EMAIL = "ada@example.org"
+
+
+def model_of(seed):
+    """Its reply depends on the seed and on how far the transcript has come, as it must if it is asked twice."""
+
+    async def model(messages):
+        chance = random.Random(f"{seed}/{len(messages)}/{len(json.dumps(messages))}")
+        usage = {"prompt_tokens": len(json.dumps(messages)), "completion_tokens": chance.randrange(1, 50)}
+        if chance.random() < 0.35:
+            return {"content": chance.choice(["I will.", '{"done": true}']), "usage": usage}
+        calls = [
+            chance.choice(
+                [
+                    {"name": "look", "arguments": {"at": chance.choice([EMAIL, "a", "b"])}},
+                    {"name": "look", "arguments": {"at": chance.choice("cdefg")}},
+                    {"name": "edit", "arguments": {"what": chance.choice("ab")}},
+                    {"name": "prove", "arguments": {"passes": chance.random() < 0.5}},
+                    {"name": chance.choice(["look", "unheard_of"]), "arguments": "{broken"},
+                ]
+            )
+            for _ in range(chance.choice([1, 1, 1, 3]))
+        ]
+        return {"tool_calls": calls, "usage": usage}
+
+    return model
+
+
+def runner_of(seed):
+    chance = random.Random(seed)
+    return fleet.AgentRunner(
+        model_of(seed),
+        tools=[look, edit, prove],
+        max_steps=chance.choice([3, 12, 12]),
+        max_tool_calls=chance.choice([4, 100, 100]),
+        require_delivery=chance.random() < 0.5,
+        anonymize=chance.random() < 0.5,
+        output_schema=chance.choice([None, {"type": "object", "required": ["done"]}]),
+        approval_for=chance.choice([[], ["edit"]]),
+        on_approval=lambda waiting: waiting.arguments["what"] == "a",
+        price={"input": 2, "output": 10},
+    )
+
+
+def ending(result):
+    return (
+        result.messages,
+        result.nudges,
+        result.usage,
+        result.stop_reason,
+        result.output,
+        result.tool_errors,
+    )
+
+
+async def resumed(runner, state, length):
+    [(run_id, journal)] = state["journals"].items()
+    result = await runner.arun_turn(state=state | {"journals": {run_id: journal[:length]}})
+    if result.stop_reason != "unknown_outcome":
+        return result
+    assert journal[length - 1].startswith('["ToolCalled"') and result.waiting.tool != "look"
+    return replace(await runner.arun_turn(state=result.state(), approve=True), warnings=("asked",))
+
+
+async def test_a_turn_interrupted_at_any_event_ends_as_the_unbroken_one_did():
+    met = Counter()
+    for seed in range(TURNS):
+        async with runner_of(seed) as runner:
+            whole = await runner.arun_turn(["Go ahead", f"Write to {EMAIL}."][seed % 2])
+            state = json.loads(json.dumps(whole.state()))
+            cuts = range(1, len(state["journals"][whole.run_id]))
+            for length, again in zip(
+                cuts, await asyncio.gather(*(resumed(runner, state, n) for n in cuts)), strict=True
+            ):
+                assert ending(again) == ending(whole), (seed, length)
+                met.update(again.warnings)
+        met.update([whole.stop_reason, *whole.nudges])
+    assert met.keys() >= {"completed", "max_steps", "max_tool_calls", "no_progress", "asked"}
+    assert met.keys() >= {"delivery", "verify_before_done", "green_light"}
