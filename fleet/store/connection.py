@@ -19,9 +19,10 @@ from fleet.errors import OverCapacity, Refused, Unavailable
 from fleet.store import keys
 from fleet.store.address import REPLY_SECONDS, Address
 from fleet.store.codec import FORMAT_VERSION, Codec, Unreadable
+from fleet.store.pipelining import Command as Command
+from fleet.store.pipelining import Pipelining
 from fleet.store.scripts import request_bytes, script
 
-Command: TypeAlias = Sequence[str | bytes | int | float]
 Wake: TypeAlias = Callable[[Mapping[str, int]], None]
 
 
@@ -31,6 +32,7 @@ class Store:
         self.codec = Codec(secret_keys)
         self.redis = self.address.connect()
         self.wake: Wake = lambda _: None  # told how many runs each queue has gained
+        self._pipelining = Pipelining(self.redis)
         self._digest_key = b""
         self._key_is_current = False
         self._clock_offset_ms = 0.0
@@ -46,6 +48,7 @@ class Store:
         return self
 
     async def aclose(self) -> None:
+        await self._pipelining.aclose()
         await self.redis.aclose()
 
     async def do(self, *command: str | bytes | int | float) -> Any:
@@ -68,9 +71,13 @@ class Store:
         """Run a script. Returns its answer and the lists that follow it."""
         lua, arguments = script(name), (b"0", request_bytes(request), *payloads)
         try:
-            encoded, *lists = await self.do("EVALSHA", lua.sha, *arguments)
-        except exceptions.NoScriptError:
-            encoded, *lists = await self.do("EVAL", lua.source, *arguments)
+            try:
+                encoded, *lists = await self._pipelining.send(("EVALSHA", lua.sha, *arguments))
+            except exceptions.NoScriptError:
+                encoded, *lists = await self._pipelining.send(("EVAL", lua.source, *arguments))
+        except (exceptions.RedisError, OSError):
+            with self.translating_errors():
+                raise
         answer = orjson.loads(encoded)
         if "woken" in answer:
             self.wake(answer["woken"])
@@ -109,8 +116,9 @@ class Store:
             exceptions.ReadOnlyError,
             OSError,
         ) as error:
+            cause = str(error).rstrip(".") or "no reply"
             raise Unavailable(
-                f"{where} cannot be reached ({str(error).rstrip('.') or 'no reply'}). Start it, or correct FLEET_REDIS_URL."
+                f"{where} cannot be reached ({cause}). Start it, or correct FLEET_REDIS_URL."
             ) from None
         except exceptions.InvalidResponse:
             raise Unavailable(
