@@ -1,0 +1,44 @@
+"""`fleet run` with no FLEET_REDIS_URL: its own Redis, its own worker, and Ctrl-C."""
+
+import asyncio
+import json
+import signal
+import threading
+
+import psutil
+
+from tests.support.provider_server import Answer
+from tests.support.redis_server import until
+
+
+def test_ctrl_c_writes_the_finished_rows_and_the_same_command_runs_the_rest(embedded_rig):
+    rig, going_on = embedded_rig, threading.Event()
+
+    async def reply(seen):
+        while len(rig.provider.requests) > 4 and not going_on.is_set():
+            await asyncio.sleep(0.01)
+        return Answer(seen.system)
+
+    rig.provider.script = reply
+    rig.agent("a", system_prompt="old")
+    command = ("run", rig.jobs(12), "--agent", "a", "--batch", "b", "--concurrency", 1)
+    running = rig.start(*command)
+    until(lambda: len(rig.provider.requests) == 5)
+    family = psutil.Process(running.pid).children(recursive=True)
+    running.send_signal(signal.SIGINT)
+    until(lambda: rig.client.status("b")["paused"])
+    rig.client.close()
+    going_on.set()
+    stdout, stderr = running.communicate(timeout=60)
+
+    assert running.returncode == 130 and "The same command runs the rest" in stderr
+    assert [json.loads(line)["id"] for line in stdout.splitlines()] == ["j0", "j1", "j2", "j3", "j4"]
+    assert family and not psutil.wait_procs(family, timeout=30)[1]
+
+    rig.agent("a", system_prompt="new")
+    refusal = rig.cli(*command, status=2).stderr
+    assert "--fresh" in refusal and "--keep" in refusal
+    assert [row["output"] for row in rig.rows(*command, "--keep")] == ["old"] * 5 + ["new"] * 7
+    assert len(rig.rows(*command)) == len(rig.provider.requests) == 12
+    assert [row["output"] for row in rig.rows(*command, "--fresh", "--limit", 2)] == ["new"] * 2
+    assert len(rig.provider.requests) == 14
