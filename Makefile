@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint demo
+.PHONY: install test lint demo bench
 
 install: .venv/.installed
 
@@ -13,6 +13,12 @@ install: .venv/.installed
 
 test: install
 	$(BIN)/pytest -q -n 3
+
+demo: install
+	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
+
+bench: install
+	$(BIN)/python -m bench.turns
 
 lint: install
 	$(BIN)/ruff check .
