@@ -29,6 +29,7 @@ class PastTurn:
 
     messages: tuple[Message, ...]
     privacy: PrivacyMode | None = None
+    classification: str | None = None
 
 
 def recent_turns(turns: Sequence[PastTurn], max_bytes: int) -> Sequence[PastTurn]:

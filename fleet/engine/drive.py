@@ -104,7 +104,8 @@ class Drive:
         run, result, codec = self._run, finished.result, self._store.codec
         intent, history = self._host.place([finished]), None
         if run.job.session and result.ok and run.attempt and isinstance(run.plan, Agent):
-            history = codec.encode(PastTurn(tuple(m.portable() for m in run.attempt.transcript), run.privacy))
+            messages = tuple(message.portable() for message in run.attempt.transcript)
+            history = codec.encode(PastTurn(messages, run.privacy, run.job.classification))
         is_reusable = result.ok and run.lineage.reusable
         end = End(
             [codec.encode_entry(intent[0])],
