@@ -33,6 +33,9 @@ class Store:
         self.redis = self.address.connect()
         self.wake: Wake = lambda _: None  # told how many runs each queue has gained
         self._pipelining = Pipelining(self.redis)
+        # The pool lets newcomers overtake those that wait, so a busy process would starve some until they
+        # time out. They queue here instead, in order, for fewer places than the pool has.
+        self._turns = asyncio.Semaphore(24)
         self._digest_key = b""
         self._key_is_current = False
         self._clock_offset_ms = 0.0
@@ -53,7 +56,7 @@ class Store:
 
     async def do(self, *command: str | bytes | int | float) -> Any:
         with self.translating_errors():
-            async with asyncio.timeout(REPLY_SECONDS):
+            async with asyncio.timeout(REPLY_SECONDS), self._turns:
                 return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
 
     async def do_all(self, commands: Sequence[Command]) -> list[Any]:
@@ -62,7 +65,7 @@ class Store:
             pipeline = self.redis.pipeline(transaction=True)
             for command in commands:
                 pipeline.execute_command(*command)
-            async with asyncio.timeout(REPLY_SECONDS):
+            async with asyncio.timeout(REPLY_SECONDS), self._turns:
                 return await pipeline.execute()
 
     async def call(
