@@ -15,7 +15,11 @@ _INSTRUCTION = (
     "Review another agent's work: the task it was given and its output follow. "
     'Reply with JSON: {"approved": true or false, "feedback": "the reason"}.'
 )
-_APPROVAL = re.compile(r"\W*(approved?|pass(ed)?|accept(ed)?|ok|lgtm|true)\b", re.IGNORECASE)
+# The word must stand alone or be affirmed: "approved: false" and "OK, but" begin in the same way.
+_APPROVAL = re.compile(
+    r"""\W*(approved?|pass(ed)?|accept(ed)?|ok|lgtm|true|yes)[ *"']*($|[.!\n]|[:=][ *"']*(true|yes)\b)""",
+    re.IGNORECASE,
+)
 
 
 def decide_review(run: Run) -> Action | None:

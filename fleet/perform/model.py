@@ -28,17 +28,13 @@ _GRACE_SECONDS = 5  # a provider keeps its own deadline, and knows better than w
 async def call_model(context: Context, route: Route) -> Step:
     if verdict := await apply_rules(context) or await _ask_hooks(context):
         return Step([verdict])
-    run, providers = context.run, context.project.providers
+    providers = context.project.providers
     try:
         providers.require(route.provider)
     except Refused as refusal:
         raise Lacking(str(refusal)) from None
-    allowed, label = providers.settings(route.provider).classifications, run.job.classification
-    if allowed is not None and label is not None and label not in allowed:
-        error = (
-            f"Provider {route.provider} may receive only jobs classified {', '.join(allowed)}, not {label}."
-        )
-        return Step([Halted("policy_blocked", error)])
+    if halt := await _forbidden(context, route):
+        return Step([halt])
 
     request = await _request(context, route)
     provider = providers.get(route.provider, request.verbatim.wire if request.verbatim else None)
@@ -59,6 +55,21 @@ async def call_model(context: Context, route: Route) -> Step:
         need=f"model:{route}",
         likely_tokens=likely,
     )
+
+
+async def _forbidden(context: Context, route: Route) -> Halted | None:
+    """A session's earlier turns count too, even those trimmed away, since later replies may repeat them."""
+    allowed = context.project.providers.settings(route.provider).classifications
+    if allowed is None:
+        return None
+    earlier = [
+        ("an earlier turn of its session", turn.classification) for turn in await context.host.history()
+    ]
+    for whose, label in (("this job", context.run.job.classification), *earlier):
+        if label is not None and label not in allowed:
+            only = f"Provider {route.provider} may receive only jobs classified {', '.join(allowed)}"
+            return Halted("policy_blocked", f"{only}, and {whose} is {label}.")
+    return None
 
 
 async def _ask_hooks(context: Context) -> Paused | None:

@@ -184,6 +184,12 @@ def test_a_provider_receives_only_the_classifications_that_it_lists(rig):
     assert blocked.stop_reason == "policy_blocked" and not rig.asked("Closed news")
 
 
+def test_classified_history_never_reaches_a_provider_through_a_later_turn(rig):
+    assert rig.run("Closed file", agent="chat", session="dossier", classification="secret").ok
+    later = rig.run("Sum it up", agent="anthropic", session="dossier", classification="public")
+    assert later.stop_reason == "policy_blocked" and len(rig.asked("Closed file")) == 1
+
+
 def test_a_classification_goes_with_events_and_tool_calls(rig):
     run = rig.client.submit("x", sequence="labelled", classification="internal")
     assert run.result(timeout=90).output == {"label": "internal"}
