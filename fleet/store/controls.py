@@ -1,5 +1,6 @@
 """What people do to runs from outside. None of it appends to a journal: it sets flags and posts signals."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
@@ -50,9 +51,22 @@ async def decision_on(store: Store, run_id: str, question: int) -> Decided | Non
 
 
 async def rewrite_files(store: Store) -> None:
-    """Erased data stays in the append-only file until it is rewritten. A managed Redis may not allow asking."""
+    """Erased data stays in the append-only file until it is rewritten. A managed Redis may not allow asking.
+
+    A rewrite that began earlier still has the data, and the embedded server abandons one when its command exits.
+    """
+
+    async def settled() -> bool:
+        while (info := await store.do("INFO", "persistence")).get("aof_enabled"):
+            if not (info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]):
+                return True
+            await asyncio.sleep(0.05)
+        return False
+
     with suppress(ResponseError, Unavailable):
-        await store.do("BGREWRITEAOF")
+        if await settled():
+            await store.do("BGREWRITEAOF")
+            await settled()
 
 
 async def forget_if_finished(store: Store, journals: Mapping[str, Sequence[Entry]]) -> int:
