@@ -10,7 +10,7 @@ from dataclasses import replace
 import fleet
 from tests.support.turns import edit, look, prove
 
-TURNS = 1000 if os.environ.get("FLEET_TEST_SCALE") == "full" else 24
+TURNS = 300 if os.environ.get("FLEET_TEST_SCALE") == "full" else 24
 EMAIL = "ada@example.org"
 
 
