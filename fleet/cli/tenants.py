@@ -175,8 +175,11 @@ def usage(
     """Show tokens and spend by day, tenant and model."""
     from fleet.cli.connection import with_fleet
     from fleet.store.accounts import LEDGER_COLUMNS, ledger
+    from fleet.store.tenants import require_tenant
 
     async def work(fleet: "Connection") -> None:
+        if tenant is not None:
+            await require_tenant(fleet.store, tenant)
         first, last = (day.date().isoformat() if day else None for day in (since, until))
         rows = await ledger(fleet.store, tenant=tenant, since=first, until=last)
         if as_json:
