@@ -9,7 +9,7 @@ from fleet.cli.controls import say_if_no_worker
 from fleet.cli.options import Bulk, JsonOption, ProjectOption
 from fleet.cli.output import counted, print_json, print_table, say
 from fleet.core.values import Json, to_json
-from fleet.errors import Conflict, Refused
+from fleet.errors import Refused
 
 if TYPE_CHECKING:
     from fleet.cli.connection import Connection
@@ -89,37 +89,39 @@ def _decide(
         )
 
     async def work(fleet: "Connection") -> None:
-        chosen, decided = ids or await _picked(fleet, bulk, repeats=approved and result is None), 0
+        chosen = ids or await _picked(fleet, bulk, approved=approved, records=result is not None)
+        name, decided, refusals = by or local_user(), 0, []
         for waiting_id in chosen:
             try:
                 decided += await decisions.decide(
-                    fleet.store,
-                    waiting_id,
-                    approved=approved,
-                    by=by or local_user(),
-                    note=note,
-                    result=result,
+                    fleet.store, waiting_id, approved=approved, by=name, note=note, result=result
                 )
-            except Conflict:
-                if ids:  # in bulk, it only means that someone else was quicker
-                    raise
-        before = f" {len(chosen) - decided:,} had been decided already." if decided < len(chosen) else ""
-        say(f"{'Approved' if approved else 'Rejected'} {counted(decided, 'call')}.{before}")
+            except Refused as refusal:  # in bulk, it only means that someone else was quicker
+                refusals += [str(refusal)] if ids else []
+        if len(refusals) < max(len(chosen), 1):
+            repeated = len(chosen) - len(refusals) - decided
+            before = f" {repeated:,} had been decided already." if repeated else ""
+            say(f"{'Approved' if approved else 'Rejected'} {counted(decided, 'call')}.{before}")
         if decided:
             await say_if_no_worker(fleet)
+        if refusals:
+            raise Refused("\n".join(refusals))
 
     with_fleet(folder, work)
 
 
-async def _picked(fleet: "Connection", bulk: Bulk, *, repeats: bool) -> list[str]:
+async def _picked(fleet: "Connection", bulk: Bulk, *, approved: bool, records: bool) -> list[str]:
     """Approving in bulk repeats an effect only if the command asks for exactly that."""
     from fleet.client import decisions
 
     calls = [call async for call in decisions.waiting(fleet.store, bulk.selection())]
     unknown = [call for call in calls if call.reason == "unknown_outcome"]
-    if repeats and unknown and bulk.reason is None:
+    if records:  # only a call that may have run can have a result
+        calls = unknown
+    elif approved and unknown and bulk.reason is None:
         say(
-            f"Left {counted(len(unknown), 'call')} whose outcome is unknown. To repeat those, add --reason unknown_outcome."
+            f"Left {counted(len(unknown), 'call')} whose outcome is unknown. "
+            "To repeat those, add --reason unknown_outcome."
         )
         calls = [call for call in calls if call.reason != "unknown_outcome"]
     return [call.id for call in calls]

@@ -16,6 +16,7 @@ from fleet.core.plans import Agent, Pack, PrivacyMode
 from fleet.core.templates import render_text
 from fleet.core.values import Json, as_text
 from fleet.perform.context import Context, hides
+from fleet.privacy.fence import fence
 from fleet.privacy.masker import PrivacyBlocked
 from fleet.toolkit.threads import in_thread
 from fleet.toolkit.workspace import find_files, walk
@@ -47,7 +48,8 @@ async def opening_messages(
 
     briefing, rounds = run.lineage.briefing, run.revision.rounds if run.revision else ()
     before = list(_sections(briefing, await read_files(context)))
-    after = [_Section("Your last attempt was refused", "\n".join(run.errors), "system", "contract")]
+    errors = context.project.secrets.text("\n".join(run.errors))
+    after = [_Section("Your last attempt was refused", errors, "system", "contract")]
     sections = before + (after if run.errors else [])
     warnings = [
         Warned(warning)
@@ -120,7 +122,9 @@ def _sections(briefing: Briefing, files: dict[str, str]) -> Iterator[_Section]:
         yield _Section("From the workspace", f"{path}\n{text}", "external", "workspace")
     for stage, notes in briefing.tool_results.items():
         listed = "\n\n".join(f"{note.tool}: {note.result}" for note in notes)
-        yield _Section(f"Tool results of stage {stage}", listed, "external", f"stage:{stage}")
+        yield _Section(
+            f"Tool results of stage {stage}", fence(listed, f"stage {stage}"), "external", f"stage:{stage}"
+        )
 
 
 async def read_files(context: Context) -> dict[str, str]:

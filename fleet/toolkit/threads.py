@@ -35,7 +35,10 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: A
             return await function(*args, **kwargs)
         result = await in_thread(function, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
-    except SystemExit as error:
+    except (SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise  # otherwise it only awaited something that was cancelled, which must not stop its caller
         raise RuntimeError(f"The function raised {error!r}.") from error
 
 

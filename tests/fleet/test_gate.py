@@ -81,9 +81,16 @@ def leave() -> str:
     """As a command-line library would."""
     raise SystemExit(3)
 
+@fleet.tool
+async def leave_loop(cancelled: bool) -> str:
+    """The same on the event loop, or as if it had awaited a task that was cancelled."""
+    raise asyncio.CancelledError if cancelled else SystemExit(4)
+
 @fleet.hook("before_tool")
-def vet(event):
+async def vet(event):
     note = event.arguments.get("note")
+    if note == "exit":
+        raise SystemExit(5)
     if note == "crash":
         raise KeyError("oops")
     return fleet.Block("Not today.") if note == "block" else None
@@ -112,7 +119,7 @@ PYTHON_TOOLS = [
     "busy",
     "flaky",
     "report",
-    "leave",
+    "leave*",
 ]
 
 
@@ -195,7 +202,10 @@ def test_a_refused_call_is_an_error_that_the_model_recovers_from(rig):
         "hang: 'no' is not of type 'integer'": call("append", file="refused", hang="no"),
         "A hook blocked this call: Not today.": call("append", file="refused", note="block"),
         "hook vet failed: KeyError": call("append", file="refused", note="crash"),
-        "SystemExit": call("leave"),
+        "SystemExit(5)": call("append", file="refused", note="exit"),
+        "SystemExit(3)": call("leave"),
+        "SystemExit(4)": call("leave_loop", cancelled=False),
+        "CancelledError": call("leave_loop", cancelled=True),
     }
     run = rig.submit(*refused.values(), call("append", file="refused"))
     *errors, last = rig.told(run)
@@ -249,7 +259,8 @@ def test_an_approval_covers_one_call_and_acts_once(rig):
         {"file": "approved"},
     )
     assert (run.status().stop_reason, rig.lines("approved")) == ("waiting_approval", [])
-    rig.cli("approve", first.id, "--by", "ops")
+    said = rig.cli("approve", "mistyped", first.id, "--by", "ops", status=2).stderr
+    assert "Approved 1 call." in said and "Nothing waits under the id 'mistyped'" in said
     until(lambda: rig.question(run).id != first.id)
     rig.client.approve(first.id)
     with pytest.raises(fleet.Conflict, match="already approved, by ops"):

@@ -233,7 +233,7 @@ def rig(watched, routes):
 def test_no_planted_value_is_seen_outside_the_worker(rig, place, sign_of_life):
     observed = rig.observed[place]
     assert sign_of_life in observed
-    assert re.findall(rf"(?i).{{0,60}}(?:{PLANTED}|{CARD}).{{0,40}}", observed) == []
+    assert re.findall(rf"(?:{PLANTED}|{CARD}).{{0,60}}", observed.lower()) == []
     assert not rig.provider.rejected
 
 
@@ -333,6 +333,11 @@ def test_an_injection_is_fenced_and_flagged(rig):
     assert rig.asked("flagging")[-1].seen.tool_results == [
         f'<tool_result source="lookup">\n{INJECTION}\n</tool_result>'
     ]
+
+
+def test_an_earlier_stages_tool_results_are_fenced_too(rig):
+    shown = [request.seen.first_user for request in rig.asked("Tool results of stage first")]
+    assert len(shown) == 3 and all('<tool_result source="stage first">\nlookup: ' in text for text in shown)
 
 
 def test_secrets_reach_the_tool_and_nothing_else(rig):
