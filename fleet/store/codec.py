@@ -65,6 +65,8 @@ class Codec:
     def unwrap(self, payload: bytes) -> bytes:
         if payload.startswith(_PLAIN):
             return payload[2:]
+        if len(payload) < _HEADER_BYTES + _NONCE_BYTES and payload[:1] in (b"", _SEALED[:1]):
+            raise Unreadable("The data was cut short after it was sealed.")
         if not payload.startswith(_SEALED):
             raise Unreadable(
                 f"The data has format version {payload[0]}, which needs a newer release of Fleet."
