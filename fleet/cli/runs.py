@@ -79,7 +79,12 @@ def show(
     with_fleet(project, work)
 
 
-def audit(bulk: Bulk, name: RunOrBatch = None, project: ProjectOption = None) -> None:
+def audit(
+    bulk: Bulk,
+    name: RunOrBatch = None,
+    project: ProjectOption = None,
+    as_json: Annotated[bool, Option("--json", help="Changes nothing: it is always JSON Lines.")] = False,
+) -> None:
     """Export events as JSON Lines, children's included: of a run, a selection, or else every run."""
     from fleet.cli.connection import with_fleet
     from fleet.client.audit import Audit

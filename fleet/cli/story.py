@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from textwrap import indent
 
-from fleet.cli.output import counted, dollars, duration, harmless, print_table
+from fleet.cli.output import counted, dollars, harmless, print_table
 from fleet.client.events import RunEvent
 from fleet.client.story import MOST_CHILDREN, Branch, Story
 from fleet.core.values import Json, as_text, to_json
@@ -69,7 +69,9 @@ def _print_steps(events: list[RunEvent], width: int | None) -> None:
             event.position,
             f"+{_seconds(events[0], event):.2f} s",
             event.cause,
-            duration(_seconds(events[event.cause], event)) if event.type in _OUTCOMES and event.cause else "",
+            f"{_seconds(events[event.cause], event):.2f} s"
+            if event.type in _OUTCOMES and event.cause
+            else "",
             dollars(event.data["usage"]["cost"]) if event.type == "model_answered" else "",
             event.type,
             _cut(_detail(event), width),
@@ -131,7 +133,7 @@ def _detail(event: RunEvent) -> str:
             child = f"{result['run_id']} " if event.type == "child_ended" else ""
             return child + _standing(result["status"], result["stop_reason"])
         case "judged":
-            return "; ".join(data.get("errors", ())) or data.get("rejection") or "the contract holds"
+            return "; ".join(data.get("errors", ())) or data.get("rejection") or "accepted"
         case "cancelled":
             return "at once" if data["now"] else "at the step's end"
         case _:
