@@ -20,7 +20,7 @@ from fleet.core.values import Json, to_json
 from fleet.store.codec import serialise
 from fleet.store.connection import Store
 
-_CHUNK_ROWS, _CHUNK_BYTES = 400, 1_000_000  # which Redis takes in about 10 ms
+_CHUNK_ROWS, _CHUNK_BYTES = 250, 1_000_000  # which Redis takes in about 10 ms
 
 
 class Spool:

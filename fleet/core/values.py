@@ -19,6 +19,8 @@ T = TypeVar("T")
 def value(cls: type[T]) -> type[T]:
     """Declare a frozen dataclass whose stored form is refused if it has a field this release lacks."""
     cls.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
+    # Pydantic would otherwise copy each default value every time that it reads one.
+    cls.__deepcopy__ = lambda self, _: self  # type: ignore[attr-defined]
     return dataclass(frozen=True, slots=True)(cls)
 
 

@@ -8,7 +8,7 @@ from fleet.core import events as e
 from fleet.core.jobs import Job, Result, Status
 from fleet.core.usage import Usage
 from fleet.store import keys
-from fleet.store.connection import Command, Store, text_fields
+from fleet.store.connection import Store
 from fleet.store.definitions import short_hash
 
 CHUNK = 250
@@ -67,9 +67,21 @@ class Standing:
 
 async def read_records(store: Store, run_ids: Sequence[str]) -> list[Record]:
     """Of those that exist."""
-    stored = await store.do_all([("HGETALL", keys.RUN + run_id) for run_id in run_ids])
-    found = zip(run_ids, stored, strict=True)
-    return [Record.from_fields(run_id, text_fields(fields)) for run_id, fields in found if fields]
+    return [record for record, _ in await _read(store, run_ids, ()) if record]
+
+
+async def _read(
+    store: Store, run_ids: Sequence[str], positions: Sequence[int]
+) -> list[tuple[Record | None, list[bytes]]]:
+    """Each run's record, and the entries at those positions of its journal."""
+    found: list[tuple[Record | None, list[bytes]]] = []
+    for start in range(0, len(run_ids), CHUNK):
+        chunk, width = run_ids[start : start + CHUNK], len(positions)
+        answer, (entries,) = await store.call("read_runs", {"runs": chunk, "positions": positions})
+        for index, (run_id, fields) in enumerate(zip(chunk, answer["runs"], strict=True)):
+            record = Record.from_fields(run_id, fields) if fields else None
+            found.append((record, entries[width * index : width * (index + 1)]))
+    return found
 
 
 async def read_note(store: Store, run_id: str) -> str | None:
@@ -87,19 +99,12 @@ async def read_standings(
     store: Store, run_ids: Sequence[str], *, with_jobs: bool = False
 ) -> list[Standing | None]:
     """A finished run's result is its last event. Any other's is put together from what it has so far."""
-    commands: list[Command] = []
-    for run_id in run_ids:
-        commands += [("HGETALL", keys.RUN + run_id), ("LINDEX", keys.JOURNAL + run_id, -1)]
-        if with_jobs:
-            commands.append(("LINDEX", keys.JOURNAL + run_id, 0))
-    replies, width = await store.do_all(commands), 3 if with_jobs else 2
     standings: list[Standing | None] = []
-    for index, run_id in enumerate(run_ids):
-        fields, last, *first = replies[width * index : width * (index + 1)]
-        if not fields or not last:
+    for record, (last, *first) in await _read(store, run_ids, (-1, 0) if with_jobs else (-1,)):
+        if record is None:
             standings.append(None)
             continue
-        record, entry = Record.from_fields(run_id, text_fields(fields)), store.codec.decode_entry(last)
+        run_id, entry = record.id, store.codec.decode_entry(last)
         job = cast(e.Submitted, store.codec.decode_entry(first[0]).event).job if first else None
         if record.finished and isinstance(entry.event, e.Finished):
             standings.append(Standing(record, entry.event.result, entry.event, job))

@@ -10,7 +10,7 @@ import orjson
 
 from fleet.core.policy import FleetPolicy
 from fleet.core.status import TRANSITIONS
-from fleet.core.values import Json
+from fleet.core.values import Json, to_json
 from fleet.store import keys
 
 LUA = Path(__file__).with_name("lua")
@@ -42,7 +42,11 @@ def module_source(name: str) -> str:
 
 def request_bytes(request: Mapping[str, Json]) -> bytes:
     """Absent, not null: cjson reads null as a value that Lua takes for true."""
-    return orjson.dumps({name: given for name, given in request.items() if given is not None})
+    present = {name: given for name, given in request.items() if given is not None}
+    try:
+        return orjson.dumps(present)
+    except TypeError:  # a lone surrogate, as in a name typed in another encoding
+        return to_json(present).encode()
 
 
 def _constants() -> str:
