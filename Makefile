@@ -1,7 +1,9 @@
 PYTHON ?= python3
+SEED ?= 1
+JOBS ?= 10000
 BIN := .venv/bin
 
-.PHONY: install test lint demo bench
+.PHONY: install test lint demo bench chaos
 
 install: .venv/.installed
 
@@ -19,6 +21,9 @@ demo: install
 
 bench: install
 	$(BIN)/python -m bench.turns
+
+chaos: install
+	$(BIN)/python -m tests.chaos.driver --seed $(SEED) --jobs $(JOBS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,8 +29,7 @@ show fleet usage --tenant acme
 title "An orchestrator splits a document, fans out with studio_run, and merges."
 cp -R "$examples/orchestrator" ../orchestrator
 cd ../orchestrator
-show fleet run jobs.jsonl --out results.jsonl
-show fleet usage
+show fleet run --agent orchestrator --input inputs/report.input.yaml
 
 title "To use a real model, export ANTHROPIC_API_KEY and change one line of .demo/support/config.yaml:"
 echo 'defaults: {provider: anthropic, model: claude-haiku-5-5}'

@@ -77,7 +77,8 @@ class Engine:
                 if not (found or more):
                     break
         except Unavailable as error:
-            _log.warning("%s", error)  # housekeeping wakes a slot again when Redis is back
+            if self.busy == 1:  # the last slot says it for all; housekeeping wakes one when Redis is back
+                _log.warning("%s", error)
         finally:
             self.busy -= 1
         return driven

@@ -111,6 +111,8 @@ class Store:
             yield
         except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
             raise Unavailable(f"{where} refused the login: {error} Check FLEET_REDIS_URL.") from None
+        except exceptions.BusyLoadingError:
+            raise Unavailable(f"{where} is still loading its data. Try again in a moment.") from None
         except exceptions.OutOfMemoryError:
             raise OverCapacity(f"{where} is out of memory. Raise its maxmemory.") from None
         except (

@@ -3,11 +3,14 @@
 import atexit
 import os
 import sys
+import warnings
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, NoReturn
 
 from celery import Celery, bootsteps, signals
+from celery.exceptions import CPendingDeprecationWarning
+from kombu.transport.virtual import QoS
 
 from fleet import wakeups
 from fleet.errors import FleetError, Refused
@@ -18,6 +21,10 @@ from fleet.telemetry import logs
 from fleet_tasks.worker import Worker
 
 DEFAULT_SLOTS = 100
+
+# A wake-up that was taken need not be put back, nor dumped to a file when Redis is away.
+QoS.restore_at_shutdown = False
+warnings.filterwarnings("ignore", category=CPendingDeprecationWarning, module="celery.worker.consumer")
 
 app = Celery("fleet", fixups=[])
 _worker: Worker | None = None

@@ -107,7 +107,7 @@ class Rig:
         for process in (*self._commands, *(worker.process for worker in self.workers)):
             process.kill()
             process.communicate()
-        for worker in self.workers:
+        for worker in self.workers if "PYTEST_CURRENT_TEST" in os.environ else ():
             print(worker.log[-4000:])  # which pytest shows if the test failed
         self._closing.close()
 
