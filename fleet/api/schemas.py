@@ -21,7 +21,7 @@ class BatchOptions(BaseModel):
     sequence: str | None = None
     tenant: str | None = Field(None, description="If given, it must be the key's.")
     anonymize: bool = False
-    max_cost: float | None = Field(None, description="Dollars, for the whole batch.")
+    max_cost: float | None = Field(None, allow_inf_nan=False, description="Dollars, for the whole batch.")
     fresh: bool = Field(False, description="Run every row again.")
     keep: bool = Field(False, description="Keep the finished rows although the definition has changed.")
     skip_invalid: bool = Field(False, description="Give invalid rows a failed result, and run the rest.")

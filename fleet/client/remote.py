@@ -6,6 +6,7 @@ Whatever changes something is sent once, so that the caller decides whether to s
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, fields
@@ -118,15 +119,18 @@ class Remote:
 
     async def batch_results(self, name: str, *, wait: bool, ordered: bool) -> AsyncIterator[Result]:
         path, options = f"batches/{_segment(name)}/results", {"wait": wait, "ordered": ordered}
-        patience, given = _Patience(), set[str | None]()
+        patience, given = _Patience(), Counter[str]()  # counted, since equal invalid rows share a run
         while True:
+            repeated = given.copy()
             async with patience.attempt(), self._stream("GET", path, params=options) as response:
                 patience.connected()
                 async for row in _rows(response):
                     if "run_id" not in row:
                         raise _error(row)
-                    if row["run_id"] not in given:
-                        given.add(row["run_id"])
+                    if repeated[row["run_id"]]:
+                        repeated[row["run_id"]] -= 1
+                    else:
+                        given[row["run_id"]] += 1
                         yield _result(row)
                 return
 

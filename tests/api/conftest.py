@@ -31,6 +31,8 @@ def script(seen):
         return Answer(tool_calls=[("refund", {"order": "1042"})])
     if "break" in seen.first_user:
         return Answer(text="No.", stop="refused")
+    if "at length" in seen.first_user:
+        return Answer(text="Long.", output_tokens=seen.max_tokens)
     return f"Echo: {seen.first_user}"
 
 

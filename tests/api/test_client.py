@@ -54,6 +54,12 @@ def test_a_batch_gives_each_row_its_result_and_runs_none_twice(served, acme):
     assert (status["batch"], status["succeeded"], status["max_cost"]) == (name, 5, 5)
 
 
+def test_skipped_rows_keep_their_places(acme):
+    rows = [{"id": "a", "input": "x"}] * 3 + ["", "", "y", "y"]
+    results = acme.client.map(rows, agent="echo", skip_invalid=True)
+    assert [result.ok for result in results] == [True, False, False, False, False, True, True]
+
+
 def test_decisions_and_cancels_reach_the_run_and_name_the_key(acme):
     acme.client.submit_batch(["a", "b", "c"], agent="refunder", batch="refunds")
     yes, no, dropped = until(lambda: len(calls := acme.client.waiting()) == 3 and calls)

@@ -79,9 +79,13 @@ def test_every_kind_of_event_is_delivered(served, new_tenant):
     assert seen["approval.requested"]["id"] == tenant.client.waiting()[0].id
     run.cancel()
 
-    poor = new_tenant(budget_nanos=1)
-    poor.client.submit("hi", agent="echo")
-    assert until(lambda: events(served, f'"{poor.name}"').get("budget.empty"))["budget"] == 1e-9
+    poor = new_tenant(tokens=5000)
+    assert poor.client.submit("at length", agent="echo").result(timeout=60).ok
+    poor.client.submit("more", agent="echo")
+    seen = until(
+        lambda: {"budget.low", "budget.empty"} <= (seen := events(served, f'"{poor.name}"')).keys() and seen
+    )
+    assert seen["budget.low"]["tokens"] == 5000 > seen["budget.empty"]["tokens_spent"] > 4000
 
 
 def test_a_failed_delivery_is_sent_again_signed_and_under_the_same_id(served, acme):
