@@ -94,12 +94,13 @@ def model(seen):
     found = list(
         dict.fromkeys(PLACEHOLDER.findall(" ".join([seen.system, *(entry.text for entry in seen.entries)])))
     )
-    wanted = re.findall(r"\+(\w+):?(\w*)", seen.first_user) if seen.tools else []
+    wanted = re.findall(r"\+([\w-]+):?(\w*)", seen.first_user) if seen.tools else []
     if len(seen.tool_results) < len(wanted):
         tool, what = wanted[len(seen.tool_results)]
         arguments = {
             "lookup": {"what": what},
             "studio_run": {"pipeline": "notes", "input": {"about": found, "then": "+lookup:result"}},
+            "fleet-read_result": {"reference": 0, "offset": 49_000},
             "pay": {"pin": "pin-7391", "password": "hunter-2291"},
         }
         return Answer(tool_calls=[(tool, arguments.get(tool, {"to": found}))])
@@ -184,7 +185,7 @@ def routes(watched):
         "result": submit("+lookup:result +deliver", agent="mask"),
         "error": submit("+lookup:error", agent="mask"),
         "escaped": submit("+lookup:escaped", agent="mask"),
-        "large": submit("+lookup:large", agent="mask"),
+        "large": submit("+lookup:large +fleet-read_result", agent="mask"),
         "feedback": submit("Who?", agent="checked", anonymize=True),
         "stages": submit(f"{planted('stages')} +lookup:long", pipeline="notes", anonymize=True),
         "sequence": submit("Fetch", pipeline="fetched", anonymize=True),
@@ -244,6 +245,7 @@ def test_no_planted_value_is_seen_outside_the_worker(rig, place, sign_of_life):
             (route, [planted(route)])
             for route in ("input", "system", "tenant", "result", "error", "feedback")
         ),
+        ("large", [planted("large")]),
         ("object", [planted("key"), str(CARD)]),
         ("pii", [f"{PLANTED}pii"]),
         ("escaped", [f"{PLANTED.title()}esc"]),

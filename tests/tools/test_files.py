@@ -146,3 +146,11 @@ def test_a_hunk_finds_its_place_and_keeps_the_files_line_ends(old, patch, new):
 def test_a_patch_that_is_unclear_is_an_error(patch, message):
     with pytest.raises(ToolError, match=message):
         apply_hunks("x\ny\nx\n", parse_patch(patch))
+
+
+async def test_a_long_line_is_not_cut_inside_a_personal_value(call, workspace):
+    addresses = "ada.king@example.org " * 40
+    (workspace / "long").write_text(f"{addresses}needle {addresses}")
+    [match] = (await call("search-search_codebase", pattern="needle"))["matches"]
+    assert set(match["content"].split()) == {"needle", "ada.king@example.org"}
+    assert 400 < len(match["content"]) <= 500
