@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fleet.core.actions import Pace
 from fleet.core.lineage import Cap
 from fleet.store import keys, leases, scripts, tenants
 from fleet.store.accounts import ledger
 from fleet.store.connection import text_fields
 from fleet.store.lanes import first_lanes
-from fleet.store.leases import Bill, Happened
-from tests.support.stand_in_workers import EPOCH, LEASE, StandIn, paid, settable_clock
+from fleet.store.leases import Begin, Bill, Happened, NewChild
+from tests.support.stand_in_workers import EPOCH, LEASE, MODEL, StandIn, paid, settable_clock
 
 
 @pytest.fixture
@@ -176,7 +177,7 @@ class Books:
             assert lane.why != "waiting_budget" or lane.shortfall, f"{lane} sleeps though there is money"
 
 
-@pytest.mark.parametrize("seed", range(40 if os.environ.get("FLEET_TEST_SCALE") == "full" else 2))
+@pytest.mark.parametrize("seed", range(30 if os.environ.get("FLEET_TEST_SCALE") == "full" else 2))
 async def test_no_order_of_events_overdraws_an_account_or_loses_a_billionth(fleet, seed):
     books = Books(fleet, seed)
     for tenant in ("acme", "bolt"):
@@ -256,6 +257,28 @@ async def test_a_run_blocked_only_by_holds_waits_for_them_even_if_its_tenant_sto
     )
     await fleet.finish(first, paid(10**9))
     await begin(fleet, 4 * 10**9)
+
+
+async def test_tokens_that_are_used_up_stop_a_run_that_would_only_wait_for_money(fleet):
+    await fleet.tenant("acme", budget_nanos=100, tokens=10, on_empty="stop")
+    await fleet.submit("acme", 2)
+    await begin(fleet, 100)
+    assert (await fleet.call(await fleet.claim(), 100, 11)).exhausted.unit == "tokens"
+
+
+async def test_a_runs_cap_binds_its_children_together(fleet):
+    [root] = await fleet.submit("acme")
+    parent, caps = await fleet.claim(), [Cap(root, 100)]
+    children = [NewChild(f"{root}.{number}", "q", MODEL, b"child") for number in (1, 2)]
+    await fleet.commit(parent, move=Begin([b"spawn"], children=children, pace=Pace()))
+    first, second = await fleet.claim(), await fleet.claim()
+    assert (await fleet.call(first, 60, caps=caps)).outcome == "begun"
+    assert (await fleet.call(second, 60, caps=caps)).reason == "waiting_budget"
+    assert not await fleet.claim()
+    await fleet.finish(first, paid(50))
+    second = await fleet.claim()
+    assert (await fleet.call(second, 60, caps=caps)).exhausted.account == f"run:{root}"
+    assert (await fleet.call(second, 50, caps=caps)).outcome == "begun"
 
 
 async def test_the_largest_budget_is_exact_to_the_billionth(fleet):

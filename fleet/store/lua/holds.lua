@@ -37,6 +37,7 @@ end
 -- Why the account cannot cover the amounts now, if it cannot. `exhausted` means not even once
 -- the other holds are released. Sums go back as text, since cjson keeps only 14 digits.
 function holds.shortfall(account, amounts)
+  local found
   for _, unit in ipairs({ 'nanos', 'tokens' }) do
     local limit, needed = account[unit], amounts[unit]
     if limit and needed then
@@ -44,14 +45,16 @@ function holds.shortfall(account, amounts)
       local spent = hashes.count(name, unit .. ':' .. clock.windows()[account.window])
       local held = hashes.count(name, 'held_' .. unit)
       if spent + held + needed > limit then
-        return {
+        found = {
           account = account.name, unit = unit, window = account.window, exhausted = spent + needed > limit,
           limit = string.format('%d', limit), spent = string.format('%d', spent),
           held = string.format('%d', held), needed = string.format('%d', needed),
         }
+        if found.exhausted then break end
       end
     end
   end
+  return found
 end
 
 function holds.take(run, accounts, amounts, model)
