@@ -9,6 +9,7 @@ import orjson
 from fleet.store import keys
 from fleet.store.accounts import Shortfall
 from fleet.store.connection import Store, text_fields
+from fleet.store.runs import read_note
 
 _CHUNK = 200
 
@@ -67,7 +68,7 @@ async def inspect_lanes(store: Store, lane_ids: Sequence[str]) -> list[Lane]:
             report.get("resource"),
             report.get("why"),
             Shortfall.from_answer(report["shortfall"]) if "shortfall" in report else None,
-            report.get("message"),
+            await read_note(store, report["noted_run"]) if "noted_run" in report else report.get("message"),
         )
         for report in map(orjson.loads, reports)
     ]

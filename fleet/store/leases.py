@@ -9,7 +9,7 @@ import redis
 
 from fleet.core.actions import Pace
 from fleet.core.lineage import Cap
-from fleet.core.values import Json
+from fleet.core.values import Json, to_json
 from fleet.store import keys
 from fleet.store.accounts import Shortfall
 from fleet.store.connection import Store
@@ -153,7 +153,10 @@ async def commit_if_leased(
     request = {"run": run_id, "token": token, "number": number, **_happened(happened)}
     payloads = [*happened.entries, *([happened.vault] if happened.vault else ()), *happened.memos.values()]
     if isinstance(move, Wait):
-        request["park"] = _given(**{name: getattr(move, name) for name in move.__slots__})
+        request["park"] = _given(
+            **{name: getattr(move, name) for name in move.__slots__} | {"note": bool(move.note)}
+        )
+        payloads += [store.codec.wrap(to_json(move.note).encode())] if move.note else []
     elif isinstance(move, Begin):
         request |= {"intent": len(move.entries), "step": _step(move)}
         payloads += [*move.entries, *(move.memo or ())[1:], *(c.entry for c in move.children if c.entry)]

@@ -1,13 +1,17 @@
 """Reads runs: their records, their journals, and the results that follow from them."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
+
+import orjson
 
 from fleet.core import events as e
 from fleet.core.jobs import Job, Result, Status
 from fleet.core.usage import Usage
 from fleet.store import keys
+from fleet.store.codec import Unreadable
 from fleet.store.connection import Store
 from fleet.store.definitions import short_hash
 
@@ -87,7 +91,9 @@ async def _read(
 async def read_note(store: Store, run_id: str) -> str | None:
     """Why the run waits, if it still does and has said."""
     note: bytes | None = await store.do("HGET", keys.NOTES, run_id)
-    return note.decode() if note else None
+    with suppress(Unreadable):  # a worker with another key wrote it
+        return str(orjson.loads(store.codec.unwrap(note))) if note else None
+    return None
 
 
 async def read_journal(store: Store, run_id: str, start: int = 0, stop: int = -1) -> list[e.Entry]:

@@ -45,10 +45,11 @@ def test_a_passing_fault_is_tried_again(shared, failure):
 
 
 def test_a_waiting_run_holds_no_slot_and_says_why(shared):
-    failing(shared, 1, error="overloaded", retry_after=600)
+    failing(shared, 1, error="overloaded", retry_after=600, message="Too busy for patient.")
     run = shared.client.submit("patient", agent="plain")
     waiting = until(lambda: (status := run.status()).stop_reason == "waiting_provider" and status)
-    assert waiting.error and not shared.redis.keys("fleet:leases")
+    assert "Too busy for patient." in waiting.error and not shared.redis.keys("fleet:leases")
+    assert b"patient" not in shared.redis.client.hget("fleet:notes", run.id)
     run.cancel()
     assert run.result(60).status == "cancelled"
 

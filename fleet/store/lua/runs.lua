@@ -72,8 +72,8 @@ function runs.move(run, changes)
 end
 
 -- Says why the run waits. Kept apart, because one long field would triple the size of the record.
-function runs.note(run, text)
-  redis.call('HSET', key.NOTES, run.id, text)
+function runs.note(run, payload)
+  redis.call('HSET', key.NOTES, run.id, payload)
   runs.set(run, { noted = 1 })
   if run.batch and run.timed then hashes.set(key.BATCH .. run.batch, { backing_off = run.id }) end
 end

@@ -99,7 +99,7 @@ local function park(wait)
     inbox.set_question(run, wait.question)
     lifecycle.park(run, wait.reason, wait.need or '', wait.until_ms)
   end
-  if wait.note then runs.note(run, wait.note) end
+  if wait.note then runs.note(run, call.payload()) end
   if wait.cancels_children and not run.cancel then
     runs.set(run, { halted = 1 })
     sweeps.add('cancel', children.list_of(run))

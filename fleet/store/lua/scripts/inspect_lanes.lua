@@ -18,7 +18,7 @@ for index, id in ipairs(request.lanes) do
   elseif state.why == 'waiting_provider' then
     report.message = redis.call('HGET', key.PAUSED_PROVIDERS, string.match(state.asleep, '^provider:(.*)') or '') or nil
   elseif state.why == 'waiting_worker' then
-    report.message = head and redis.call('HGET', key.NOTES, head) or nil
+    report.noted_run = head
   elseif state.why == 'paused' and state.asleep == 'batch:' .. (lane.batch or '') then
     report.message = batches.get(lane.batch).paused
   end
