@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from shlex import quote
 
 from fleet.core.plans import Agent, Plan
 from fleet.core.values import Json
@@ -92,7 +93,7 @@ async def submit_chunk(
 def queue_is_full(tenant: str, most: int, queued: int, count: int) -> str:
     return (
         f"Tenant {tenant} may have {most:,} jobs queued and has {queued:,}, so {count:,} more do not fit. "
-        f"Wait for some to finish, or raise the limit: fleet tenant set {tenant} --max-queued {queued + count}"
+        f"Wait for some to finish, or raise the limit: fleet tenant set {quote(tenant)} --max-queued {queued + count}"
     )
 
 
