@@ -109,6 +109,13 @@ def first_request_ms(rig: Rig) -> float:
     return 1000 * statistics.median(waits)
 
 
+def journal_bytes(rig: Rig, steps: int) -> int:
+    rig.provider.tool_calls = steps - 1
+    result = rig.run(question(0), agent="support", tenant="acme")
+    assert result.usage.model_calls == steps
+    return sum(map(len, rig.redis.client.lrange(f"fleet:journal:{result.run_id}", 0, -1)))
+
+
 def command_seconds(rig: Rig, *arguments: str) -> float:
     def once() -> float:
         started = time.monotonic()
@@ -141,7 +148,9 @@ def main() -> None:
         Rig(Path(folder), lease_seconds=15, fsync=options.fsync) as rig,
     ):
         rig.provider.tool_calls, rig.provider.log = 2, False
-        rig.config(tenants={"named": {"acme": {"budget": 100_000}}})
+        rig.config(
+            tenants={"named": {"acme": {"budget": 100_000}}}, limits={"max_steps": 200, "max_tool_calls": 200}
+        )
         rig.write("tools/orders.py", TOOL)
         rig.agent("support", system_prompt=SYSTEM, tools=["lookup_order"], anonymize=True)
         tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
@@ -156,6 +165,10 @@ def main() -> None:
             f"Fleet's worker takes {statistics.median(worker) / statistics.median(bare):.2f} times the bare loop."
         )
         print(f"Submit to first model request: {first_request_ms(rig):.1f} ms")
+        short, long = journal_bytes(rig, 20), journal_bytes(rig, 200)
+        print(
+            f"A turn of 20 model calls stores {short:,} bytes, and one of 200 {long / short:.1f} times as many."
+        )
         for command in ("--help", "status"):
             print(f"fleet {command}: {command_seconds(rig, command):.2f} s")
         rig.workers.pop().stop()

@@ -165,8 +165,10 @@ def _rows(
 
         if job is None:
             given = _id_of_bad_row(data, options)
+        elif job.id.isdecimal():
+            given = own_id(row)
         else:
-            given = own_id(row) if job.id.isdecimal() else job.id
+            given = job.id
         row_id = given or str(number)
         if earlier := ids.add(row_id, line, named=given is not None):
             job, fault = None, fault or _repeated(row_id, earlier, unit, named=given is not None)

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import orjson
 import redis
 
-from fleet.core.actions import Pace
-from fleet.core.lineage import Cap
 from fleet.core.values import Json, to_json
 from fleet.store import keys
 from fleet.store.accounts import Shortfall
 from fleet.store.connection import Store
 from fleet.store.scripts import request_bytes, script
+
+if TYPE_CHECKING:
+    from fleet.core.actions import Pace
+    from fleet.core.lineage import Cap
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ class Happened:
 class Hold:
     nanos: int | None
     tokens: int
-    caps: Sequence[Cap] = ()
+    caps: "Sequence[Cap]" = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,7 @@ class Begin:
     charges_turn: bool = False
     memo: tuple[str, bytes] | None = None  # kept unless there is one by that name
     children: Sequence[NewChild] = ()
-    pace: Pace | None = None
+    pace: "Pace | None" = None
 
 
 @dataclass(frozen=True, slots=True)
