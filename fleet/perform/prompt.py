@@ -33,9 +33,11 @@ class _Section:
     content: Json
     trust: Trust
     source: str
+    fenced: bool = False  # last of all, or the scan for injections would find the fence itself
 
     def part(self) -> Text:
-        return Text(f"## {self.title}\n{as_text(self.content)}", self.trust, self.source)
+        text = fence(as_text(self.content), self.source) if self.fenced else as_text(self.content)
+        return Text(f"## {self.title}\n{text}", self.trust, self.source)
 
 
 async def opening_messages(
@@ -122,9 +124,7 @@ def _sections(briefing: Briefing, files: dict[str, str]) -> Iterator[_Section]:
         yield _Section("From the workspace", f"{path}\n{text}", "external", "workspace")
     for stage, notes in briefing.tool_results.items():
         listed = "\n\n".join(f"{note.tool}: {note.result}" for note in notes)
-        yield _Section(
-            f"Tool results of stage {stage}", fence(listed, f"stage {stage}"), "external", f"stage:{stage}"
-        )
+        yield _Section(f"Tool results of stage {stage}", listed, "external", f"stage:{stage}", fenced=True)
 
 
 async def read_files(context: Context) -> dict[str, str]:
