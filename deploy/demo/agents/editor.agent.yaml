@@ -1,0 +1,2 @@
+name: editor
+system_prompt: Make the draft short and polite.
