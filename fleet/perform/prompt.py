@@ -33,10 +33,10 @@ class _Section:
     content: Json
     trust: Trust
     source: str
-    fenced: bool = False  # last of all, or the scan for injections would find the fence itself
+    fenced_as: str | None = None  # last of all, or the scan for injections would find the fence itself
 
     def part(self) -> Text:
-        text = fence(as_text(self.content), self.source) if self.fenced else as_text(self.content)
+        text = fence(as_text(self.content), self.fenced_as) if self.fenced_as else as_text(self.content)
         return Text(f"## {self.title}\n{text}", self.trust, self.source)
 
 
@@ -124,7 +124,9 @@ def _sections(briefing: Briefing, files: dict[str, str]) -> Iterator[_Section]:
         yield _Section("From the workspace", f"{path}\n{text}", "external", "workspace")
     for stage, notes in briefing.tool_results.items():
         listed = "\n\n".join(f"{note.tool}: {note.result}" for note in notes)
-        yield _Section(f"Tool results of stage {stage}", listed, "external", f"stage:{stage}", fenced=True)
+        yield _Section(
+            f"Tool results of stage {stage}", listed, "external", f"stage:{stage}", fenced_as=f"stage {stage}"
+        )
 
 
 async def read_files(context: Context) -> dict[str, str]:

@@ -72,7 +72,7 @@ def test_each_stage_is_told_what_it_includes_and_nothing_else(rig):
     assert (result.status, result.output) == ("succeeded", "OUT-all")
     assert result.warnings == ("The start-up command for weather failed: broken",)
     assert rig.prompts("second") == [
-        '## Tool results of stage first\n<tool_result source="stage:first">\necho: TOOL-1\n</tool_result>'
+        '## Tool results of stage first\n<tool_result source="stage first">\necho: TOOL-1\n</tool_result>'
     ]
     assert rig.prompts("near") == ["## Output of stage second\nOUT-2"]
     assert rig.prompts("plain") == ["INPUT"]
