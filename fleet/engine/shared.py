@@ -2,9 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from fleet.core.memory import VaultEntries
 from fleet.errors import Unavailable
@@ -17,49 +15,55 @@ _MOST_VAULTS = 256
 _MOST_UNSENT = 10_000
 
 
-@dataclass(slots=True)
 class _Fetched:
-    entries: list[VaultEntries]
-    fetching: asyncio.Lock
+    """A vault, with as much of its scope's list of entries as has been read."""
+
+    def __init__(self, store: Store, scope: str) -> None:
+        self.vault = Vault(memory.vault_key(store, scope))
+        self._store, self._scope = store, scope
+        self._count = 0
+        self._fetching = asyncio.Lock()
+
+    async def catch_up(self) -> None:
+        async with self._fetching:
+            for batch in await memory.vault_entries(self._store, self._scope, self._count):
+                self.vault.load(batch.values)
+                self._count += 1
 
 
 class VaultReader:
-    """Keeps the entries of the trees that are busy here, so that a large one is not fetched for each child."""
+    """Keeps the vaults of the trees that are busy here, so that a large one is not built for each child."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._trees: OrderedDict[str, _Fetched] = OrderedDict()
 
-    async def entries(self, scope: str, start: int, *, cached: bool) -> Sequence[VaultEntries]:
+    def of(self, scope: str, *, cached: bool) -> _Fetched:
         if not cached:
-            return await memory.vault_entries(self._store, scope, start)
-        tree = self._trees.setdefault(scope, _Fetched([], asyncio.Lock()))
-        self._trees.move_to_end(scope)
+            return _Fetched(self._store, scope)
+        tree = self._trees[scope] = self._trees.pop(scope, None) or _Fetched(self._store, scope)
         if len(self._trees) > _MOST_VAULTS:
             self._trees.popitem(last=False)
-        async with tree.fetching:
-            tree.entries += await memory.vault_entries(self._store, scope, len(tree.entries))
-        return tree.entries[start:]
+        return tree
 
 
 class SharedVault:
     def __init__(self, store: Store, reader: VaultReader, scope: str, *, may_have_entries: bool) -> None:
         self._store, self._reader, self._scope = store, reader, scope
+        self._fetched: _Fetched | None = None
         self._vault: Vault | None = None
-        self._fetched = 0
         self._stale = may_have_entries
 
     async def get(self, *, has_kin: bool) -> Vault:
         """A run that has a parent or children must look again each time, since they add to it too."""
-        self._vault = self._vault or Vault(memory.vault_key(self._store, self._scope))
-        if self._stale or has_kin:
-            # A session can be forgotten and begun again, so only a tree's entries are kept between runs.
+        if not (self._fetched and self._vault):
+            # A session can be forgotten and begun again, so only a tree's vault is kept between runs.
             cached = has_kin and not memory.is_session(self._scope)
-            start = self._fetched
-            entries = await self._reader.entries(self._scope, start, cached=cached)
-            for batch in entries:
-                self._vault.load(batch.values)
-            self._fetched, self._stale = max(self._fetched, start + len(entries)), False
+            self._fetched = self._reader.of(self._scope, cached=cached)
+            self._vault = self._fetched.vault.sibling()
+        if self._stale or has_kin:
+            await self._fetched.catch_up()
+            self._stale = False
         return self._vault
 
     def take_new(self) -> bytes | None:

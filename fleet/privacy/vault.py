@@ -8,6 +8,7 @@ covers the *form* in which the value was met, which lets restoring give back exa
     number   a JSON number, whose placeholder had to be quoted; restoring takes the quotes off again
 """
 
+import copy
 import hashlib
 import json
 import re
@@ -44,6 +45,8 @@ class Vault:
         self._placeholders: dict[tuple[Form, str], str] = {}
         self._forms: dict[str, Form] = {}  # of the entries that are not plain
         self._new: dict[str, str] = {}
+        self._claimed: set[str] = set()  # whatever has been in `_new`
+        self._stored: set[str] = set()
         self._known = KnownValues()
         self._unindexed: list[str] = []  # a run that only restores never pays for the index
         self._lock = threading.Lock()  # large texts are masked in threads
@@ -55,11 +58,18 @@ class Vault:
     def size(self) -> int:
         return len(self._values)
 
+    def sibling(self) -> "Vault":
+        """The same entries, for another run. Each run stores those it uses, since the other may never commit."""
+        other = copy.copy(self)
+        other._new, other._claimed = {}, set()
+        return other
+
     def load(self, entries: Mapping[str, str]) -> None:
         """Take in stored entries, placeholder to value."""
         with self._lock:
             for placeholder, value in entries.items():
                 self._enter(placeholder, value, self._form_of(placeholder, value))
+            self._stored.update(entries)
 
     def take_new(self) -> dict[str, str]:
         """The entries made since the last call, which must be stored with the text that uses them."""
@@ -72,12 +82,14 @@ class Vault:
 
     def placeholder(self, kind: str, value: str, form: Form = "plain") -> str:
         """What stands for the value, entering it if it is new."""
-        if known := self._placeholders.get((form, value)):
+        known = self._placeholders.get((form, value))
+        if known and (known in self._stored or known in self._claimed):
             return known
-        placeholder = f"<{kind}_{self._digest(value, form)}>"
+        placeholder = known or f"<{kind}_{self._digest(value, form)}>"
         with self._lock:
             self._enter(placeholder, value, form)
             self._new[placeholder] = value
+            self._claimed.add(placeholder)
         return placeholder
 
     def find(self, text: str) -> list[Span]:
