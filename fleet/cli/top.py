@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from fleet.cli.options import JsonOption, ProjectOption
-from fleet.cli.output import dollars, duration
+from fleet.cli.output import dollars, duration, say
 from fleet.cli.status import print_overview
 from fleet.core.values import Json
+from fleet.errors import Unavailable
 
 if TYPE_CHECKING:
     from fleet.cli.connection import Connection
@@ -39,7 +40,17 @@ def top(
         with ExitStack() as stack:
             screen = stack.enter_context(Live(screen=True, auto_refresh=False)) if is_live else None
             while True:
-                report = await fleet_overview(fleet.store)
+                try:
+                    report = await fleet_overview(fleet.store)
+                except Unavailable as outage:
+                    if once:
+                        raise
+                    if screen:
+                        screen.update(Text(str(outage)), refresh=True)
+                    else:
+                        say(str(outage))
+                    await asyncio.sleep(interval)
+                    continue
                 report["rates"] = rates.add(monotonic(), report)
                 if screen:
                     screen.update(Text(_view(report), no_wrap=True), refresh=True)

@@ -1,6 +1,6 @@
 """The whole fleet at a glance."""
 
-from fleet.client.progress import Obstacles, Progress
+from fleet.client.progress import Obstacles, Progress, unserved
 from fleet.core.usage import to_dollars
 from fleet.core.values import Json
 from fleet.store import accounts, batches, lanes, leases
@@ -18,8 +18,10 @@ async def fleet_overview(store: Store) -> dict[str, Json]:
     records = [await batches.read_batch(store, name) for name in names]
     paused = await lanes.paused_providers(store)
     messages = [lanes.paused_provider_message(provider, cause) for provider, cause in paused.items()]
-    stuck = (lane for lane in await lanes.first_lanes(store, None, _MOST_LANES) if lane.needs_a_person)
-    messages += filter(None, (lane.message for lane in stuck))
+    found, workers = await lanes.first_lanes(store, None, _MOST_LANES), await leases.live_workers(store)
+    messages += filter(None, (lane.message for lane in found if lane.needs_a_person))
+    if workers:
+        messages += await unserved(store, {lane.queue for lane in found if lane.why is None})
     waits = {reason: count for (status, reason), count in sorted(counts.items()) if status == "waiting"}
     shown = ("messages", "waits_for_a_person")  # which only a batch's own status works out
     return {
@@ -28,7 +30,7 @@ async def fleet_overview(store: Store) -> dict[str, Json]:
         "waiting": sum(waits.values()),
         "waits": waits,
         "spent_today": to_dollars(await accounts.spent_today(store)),
-        "workers": [_worker(worker) for worker in await leases.live_workers(store)],
+        "workers": [_worker(worker) for worker in workers],
         "paused_providers": paused,
         "batches": [
             {

@@ -127,7 +127,7 @@ async def _obstacles(
     messages = [question, *(lane.message for lane in telling), note]
     ready = {lane.queue for lane in found if lane.why is None}
     if ready and not busy:
-        messages += await _unserved(store, ready)
+        messages += await unserved(store, ready)
     # A lane that waits for its own open jobs to end is stuck exactly when they are.
     all_stuck = all(lane.needs_a_person or lane.why == "open_jobs" for lane in found)
     has_cause = question is not None or any(lane.needs_a_person for lane in found)
@@ -135,7 +135,7 @@ async def _obstacles(
     return Obstacles(shown, not busy and all_stuck and has_cause)
 
 
-async def _unserved(store: Store, queues: Iterable[str]) -> list[str]:
+async def unserved(store: Store, queues: Iterable[str]) -> list[str]:
     workers = await leases.live_workers(store)
     if not workers:
         return [NO_WORKER]
