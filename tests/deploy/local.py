@@ -68,7 +68,7 @@ class Machine:
 
     def start_prometheus(self, config, options):
         """With this configuration, but scraping more often."""
-        config["global"] = {"scrape_interval": "250ms"}
+        config["global"] = {"scrape_interval": "1s"}
         file = self.paths["/etc/prometheus/prometheus.yml"] = self.folder / "prometheus.yml"
         self.paths["/prometheus"] = self.folder / "tsdb"
         file.write_text(self.localise(yaml.safe_dump(config)))

@@ -118,8 +118,8 @@ def test_the_demo_load_finishes_and_is_scraped_and_traced(config, tmp_path):
 
         until(lambda: machine.query("up") == [1, 1] and machine.query("fleet_workers") == [1])
         until(lambda: machine.query('sum(fleet_runs_finished_total{status="succeeded"})') == [30 + 10 * 3])
-        assert machine.query("count(sum by (tenant) (fleet_cost_usd_total) > 0)") == [2]
-        assert machine.query('sum(fleet_tool_calls_total{outcome="error"})')[0] > 0
+        until(lambda: machine.query("count(sum by (tenant) (fleet_cost_usd_total) > 0)") == [2])
+        until(lambda: machine.query('fleet_tool_calls_total{outcome="error"} > 0'))
         assert machine.ask("query_exemplars", query="fleet_model_call_duration_seconds_bucket")
         assert machine.ask("rules")["groups"]
         until(lambda: jaeger.at("/v1/traces", containing="invoke_workflow reply"))
