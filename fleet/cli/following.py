@@ -162,8 +162,9 @@ def summarise(progress: Progress, first_failure: str | None, seconds: float | No
         )
     if first_failure:
         say(f"The first failure is {first_failure}")
-    if batch.count("failed") > batch.rows.get(("failed", "invalid_job"), 0):
-        say(f"To go on with the failed jobs: fleet retry {quote(batch.name)}")
+    if batch.count("failed", "cancelled") > batch.rows.get(("failed", "invalid_job"), 0):
+        say(f"To go on with those jobs as they are: fleet retry {quote(batch.name)}")
+        say("If you change the agent for them, run the file again with --keep instead.")
     for message in progress.obstacles.messages:
         say(message)
     if progress.obstacles.need_a_person:

@@ -76,7 +76,7 @@ def run(
             return summarise(progress, failure, monotonic() - started)
         done = progress.batch.count("succeeded", "failed", "cancelled")
         again = "The same command" if file.path else f"fleet results {options.name} --wait"
-        rest = f"{again} runs the rest."
+        rest = f"{again}{' without --fresh' if options.fresh and file.path else ''} runs the rest."
         if not fleet.embedded:
             rest = f"The fleet goes on with the rest. To stop it: fleet cancel {quote(options.name)}"
         say(f"Interrupted with {done:,} of {counted(progress.batch.total, 'job')} finished. {rest}")
@@ -128,7 +128,7 @@ def results(
     from fleet.cli.following import export, follow, summarise
     from fleet.client.batches import INTERRUPTED
     from fleet.client.progress import batch_progress, require_batch
-    from fleet.store import controls, leases
+    from fleet.store import controls
 
     writing = written.checked(None)
 
@@ -136,7 +136,7 @@ def results(
         record, ended, local_worker = await require_batch(fleet.store, batch), True, None
         if wait and record.paused == INTERRUPTED:
             await controls.control_batch(fleet.store, "resume", batch)
-        if wait and record.open and fleet.embedded and not await leases.live_workers(fleet.store):
+        if wait and record.open and fleet.embedded:
             local_worker = concurrency, await local_queues(fleet)
         if wait:
             ended = await follow(fleet, batch, local_worker)

@@ -131,11 +131,12 @@ def _require_unchanged(before: BatchRecord, fingerprints: dict[str, str]) -> Non
             "Add --fresh to run and pay for every row again. Nothing was submitted."
         )
     if changed := [key for key, new in fingerprints.items() if before.fingerprints.get(key, new) != new]:
-        done = before.count("succeeded", "failed", "cancelled")
+        done = before.count("succeeded")
         raise Conflict(
             f"The {changed[0]} has changed (its definition, prompt, model or options) since batch {before.name} "
-            f"was submitted. Add --fresh to run every row again, or --keep to keep the {done:,} finished "
-            "and run the rest as it is now. Nothing was submitted."
+            f"was submitted. Add --fresh to run every row again, or --keep to keep the {done:,} that "
+            "succeeded and run the rest as it is now (a row that has already had a side effect stays with the "
+            "old definition). Nothing was submitted."
         )
 
 

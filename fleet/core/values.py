@@ -34,7 +34,10 @@ def map_strings(data: Json, change: Callable[[str], str]) -> Json:
     if isinstance(data, str):
         return change(data)
     if isinstance(data, dict):
-        return {map_strings(key, change): map_strings(item, change) for key, item in data.items()}
+        return {
+            change(key) if isinstance(key, str) else key: map_strings(item, change)
+            for key, item in data.items()
+        }
     if isinstance(data, list | tuple):
         return [map_strings(item, change) for item in data]
     return data

@@ -35,6 +35,14 @@ def note(happened: Happened, run: Run, event: e.Event) -> None:
             happened.notices.append("pipeline.start")
 
 
+def acts(run: Run, intent: e.Event) -> bool:
+    """Whether the step may have an effect. Only a model call and a read surely have none."""
+    if isinstance(intent, e.ToolCalled):
+        spec = run.calls[intent.call].spec
+        return spec is None or spec.kind != "read"
+    return not isinstance(intent, e.ModelCalled)
+
+
 def wait_for(run: Run, park: Park) -> Wait:
     backs_off = park.reason == "waiting_provider" and isinstance(run.plan, Agent)
     return Wait(

@@ -41,7 +41,8 @@ class VaultReader:
     def of(self, scope: str, *, cached: bool) -> _Fetched:
         if not cached:
             return _Fetched(self._store, scope)
-        tree = self._trees[scope] = self._trees.pop(scope, None) or _Fetched(self._store, scope)
+        tree = self._trees[scope] = self._trees.get(scope) or _Fetched(self._store, scope)
+        self._trees.move_to_end(scope)
         if len(self._trees) > _MOST_VAULTS:
             self._trees.popitem(last=False)
         return tree

@@ -82,6 +82,7 @@ class Begin:
     hold: Hold | None = None
     likely_tokens: int = 0
     charges_turn: bool = False
+    acts: bool = False  # it may change something outside the run
     memo: tuple[str, bytes] | None = None  # kept unless there is one by that name
     children: Sequence[NewChild] = ()
     pace: "Pace | None" = None
@@ -254,6 +255,7 @@ def _step(begin: Begin) -> dict[str, Json]:
         need=begin.need,
         tokens=begin.likely_tokens,
         charges_turn=begin.charges_turn,
+        acts=begin.acts,
         memo=begin.memo and begin.memo[0],
         children=[{"id": child.id, "queue": child.queue, "need": child.need} for child in begin.children],
     )

@@ -7,7 +7,7 @@ from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from fleet.core.plans import OnUnknown, ToolKind, ToolSpec
-from fleet.core.values import Json
+from fleet.core.values import Json, map_strings, well_formed
 from fleet.errors import Refused
 from fleet.toolkit import names
 from fleet.toolkit.protocol import Spawn, ToolContext, ToolError
@@ -94,8 +94,8 @@ class FunctionTool(Generic[P, R]):
         from pydantic_core import to_jsonable_python
 
         try:
-            return to_jsonable_python(result, inf_nan_mode="null")
-        except ValueError as error:
+            return to_jsonable_python(map_strings(result, well_formed), inf_nan_mode="null")
+        except (ValueError, RecursionError) as error:
             raise ToolError(f"{self.spec.name} ran, but what it returned is not JSON: {error}") from error
 
 

@@ -22,6 +22,11 @@ TOOLS = '''
         if order_id == "broken":
             raise KeyError(order_id)
         return {"order": order_id, "state": "shipped"}
+
+    @fleet.tool
+    def ship(order_id: str) -> dict:
+        """Has an effect, and a result that UTF-8 cannot carry."""
+        return {"k" + chr(0xDC00): chr(0xD800) + chr(0)}
 '''
 
 
@@ -32,7 +37,7 @@ def script(seen):
     if text.startswith("slow"):
         return Answer("one two three four five six seven", delay=0.3)
     if seen.tools and not seen.tool_results:
-        return Answer(tool_calls=[("lookup", {"order_id": text})])
+        return Answer(tool_calls=[(seen.tools[0], {"order_id": text})])
     return Answer(f"Answer to {text}: {' '.join(seen.tool_results)}")
 
 
@@ -41,6 +46,7 @@ def shared(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("run"), lease_seconds=15) as rig:
         rig.write("tools/orders.py", TOOLS)
         rig.agent("plain")
+        rig.agent("odd", tools=["ship"])
         rig.agent("keyless", provider="anthropic-hosted", model="claude-x")
         rig.config(providers={"anthropic-hosted": {"kind": "anthropic"}})
         for wire in WIRES:
@@ -92,6 +98,43 @@ def test_submitting_again_runs_only_new_and_changed_rows(shared):
     run("again c", "again b", "again a", "again a", "again a")
     run("again b")
     assert [len(shared.asked(f"again {letter}")) for letter in "abc"] == [3, 1, 1]
+
+
+def test_keep_starts_again_under_the_new_definition_whatever_has_not_succeeded_or_acted(shared):
+    def run(*options, status=0):
+        rows = shared.rows(
+            "run", "keep.jsonl", "--agent", "changing", "--batch", "keep", *options, status=status
+        )
+        return [(row["stop_reason"], row["definition"]) for row in rows]
+
+    shared.jobs([{"input": f"keep {n}"} for n in range(3)], "keep.jsonl")
+    shared.agent("changing", tools=["lookup"], limits={"max_steps": 1})
+    [(reason, old)] = run("--limit", 1, status=1)
+    shared.cli("pause", "keep")
+    shared.cli("submit", "keep.jsonl", "--agent", "changing", "--batch", "keep")
+    shared.cli("submit", "keep.jsonl", "--agent", "changing", "--batch", "keep", "--limit", 1)
+
+    shared.agent("changing", tools=["lookup"])
+    [(mended, new)] = run("--limit", 1, "--keep")
+    assert (reason, mended) == ("max_steps", "completed") and new != old
+    assert run() == [("completed", new)] * 3  # the rows that had been dropped from the file too
+
+
+def test_keep_does_not_repeat_a_side_effect(shared):
+    shared.agent("acting", tools=["ship"], limits={"max_steps": 1})
+    command = ("run", shared.jobs([{"input": "act once"}]), "--agent", "acting")
+    before = shared.rows(*command, status=1)
+    shared.agent("acting", tools=["ship"])
+    assert shared.rows(*command, "--keep", status=1) == before
+    assert before[0]["usage"]["tool_calls"] == len(shared.asked("act once")) == 1
+
+
+def test_a_lone_surrogate_or_a_nul_in_a_row_or_a_result_breaks_nothing(shared):
+    [row] = shared.rows("run", shared.jobs([{"input": "odd \ud800 \0"}]), "--agent", "odd")
+    assert (row["status"], row["tool_errors"]) == ("succeeded", 0)
+    assert (
+        row["output"].startswith("Answer to odd \ufffd \0") and '{"k\ufffd":"\ufffd\\u0000"}' in row["output"]
+    )
 
 
 def test_bad_rows_can_be_skipped_and_still_have_results(shared):

@@ -22,7 +22,7 @@ local function record_what_happened()
   if request.cools then limits.cool(request.cools.limit, request.cools.duration_ms) end
   if request.pauses_provider then limits.pause_provider(unpack(request.pauses_provider)) end
   if request.pauses then runs.set(run, { paused = 1 }) end
-  if request.progressed then runs.set(run, { progressed = 1, deaths = false, suspected = false }) end
+  if request.progressed then runs.set(run, { deaths = false, suspected = false }) end
   if request.has_workspace then runs.set(runs.get(runs.root_id(run.id)), { workspace = 1 }) end
   for _, outcome in ipairs(run.batch and request.tool_outcomes or {}) do
     batches.note_outcome(run.batch, 'calls of ' .. outcome[1], outcome[2])
@@ -56,7 +56,7 @@ local function spawn(step)
     end
     if children.adopt(run, child, step.pace.background) then lifecycle.admit(child) end
   end
-  runs.set(run, { spawned = 1, progressed = 1 })
+  runs.set(run, { spawned = 1 })
 end
 
 local function begin(step)
@@ -84,6 +84,7 @@ local function begin(step)
   if hold then holds.take(run, accounts, hold, string.sub(need, #'model:' + 1)) end
   if step.charges_turn then lanes.charge(run.queue, run.tenant) end
   journal.append(run.id, intent)
+  if step.acts and not run.acted then runs.set(run, { acted = 1 }) end
   if step.memo then memory.remember_if_new(run, step.memo, call.payload()) end
   if step.children then spawn(step) end
   return { outcome = 'begun' }

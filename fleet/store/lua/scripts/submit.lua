@@ -7,10 +7,11 @@ if batch then
   if redis.call('LLEN', key.BATCH_ROWS .. request.batch) > request.offset then return call.answer({ added = 0 }) end
 end
 
--- A row under an old definition is replaced only if nothing was paid for or done.
+-- A row under an old definition starts again under the new one, unless that could repeat an effect.
 local function is_replaced(run, job)
-  return batch and run.definition ~= job.definition and not (run.progressed or run.lease or run.forgotten)
-    and run.status ~= 'succeeded' and run.status ~= 'cancelled'
+  if not batch or run.definition == job.definition then return false end
+  local is_settled = run.status == 'succeeded' or (run.status == 'cancelled' and not run.dropped) or run.forgotten
+  return not (is_settled or run.acted or run.workspace or run.lease)
 end
 
 local arriving = {}
