@@ -14,7 +14,7 @@ install: .venv/.installed
 	touch $@
 
 test: install
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 4
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh

@@ -4,6 +4,8 @@ Data goes to standard output and everything else to standard error. Each command
 needs when it runs, so that `fleet --help` stays quick.
 """
 
+import atexit
+import gc
 import os
 import sys
 
@@ -11,6 +13,9 @@ from fleet.errors import FleetError
 
 
 def main() -> None:
+    # Imports and large files make many objects and little garbage, and none need be looked for at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from fleet.cli.app import app
     from fleet.cli.output import INTERRUPTED, REFUSED, say
 
