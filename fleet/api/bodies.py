@@ -44,7 +44,8 @@ def parse_json(text: bytes, place: str = "The body") -> Json:
     except RecursionError:
         raise Refused(f"{place} is nested more than {MAX_NESTING} levels deep. Flatten it.") from None
     except ValueError as error:
-        raise Refused(f"{place} is not JSON: {error}. Nothing was changed.") from None
+        hint = f" Send JSON Lines as {JSON_LINES}." if str(error).startswith("Extra data: line 2") else ""
+        raise Refused(f"{place} is not JSON: {error}.{hint} Nothing was changed.") from None
 
 
 def parse_lines(body: bytes) -> Iterator[Json]:

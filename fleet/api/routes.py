@@ -3,6 +3,7 @@
 import re
 import secrets
 from datetime import date
+from hashlib import sha256
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -19,6 +20,8 @@ from fleet.errors import Refused
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=1024)]
+
 router = APIRouter(prefix="/v1")
 
 
@@ -33,10 +36,12 @@ router = APIRouter(prefix="/v1")
 async def submit_run(
     request: Request,
     caller: Caller,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=1024)] = None,
+    idempotency_key: IdempotencyKey = None,
     traceparent: Annotated[str | None, Header(description="W3C Trace Context.")] = None,
 ) -> Response:
     """Queue one job. The same `Idempotency-Key` and job give the same run; with another job, 409."""
+    if request.query_params:
+        raise Refused("This route takes no query. Put options in the job, a cost cap as limits.max_cost.")
     if traceparent is not None and not _TRACEPARENT.fullmatch(traceparent):
         raise Refused(
             "traceparent is malformed. Write it as 00-TRACE_ID-SPAN_ID-FLAGS in hex, or leave it out."
@@ -95,7 +100,11 @@ async def cancel_run(run_id: str, caller: Caller, now: bool = False) -> Response
     openapi_extra=takes(schemas.BatchBody.model_json_schema(), or_lines=True),
 )
 async def submit_batch(
-    request: Request, service: Serving, caller: Caller, query: Annotated[schemas.BatchOptions, Query()]
+    request: Request,
+    service: Serving,
+    caller: Caller,
+    query: Annotated[schemas.BatchOptions, Query()],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Queue job rows: JSON Lines, a JSON list, or an object with `rows` and any of the options."""
     remedy = "Split the batch, or raise the limit with: fleet serve --max-batch-mib N"
@@ -106,7 +115,8 @@ async def submit_batch(
         given = parse_json(body)
         whole = checked(schemas.BatchBody, options | (given if isinstance(given, dict) else {"rows": given}))
         rows, options = iter(whole.rows), plain_json(whole.model_dump(exclude={"rows"}))
-    name = options.pop("name") or f"batch-{secrets.token_hex(4)}"
+    suffix = sha256(idempotency_key.encode()).hexdigest()[:24] if idempotency_key else secrets.token_hex(4)
+    name = options.pop("name") or f"batch-{suffix}"
     if "/" in name or not name.strip("."):
         raise Refused(f"{name[:80]!r} cannot be part of a URL's path. Name the batch with letters, and no /.")
     await caller.submit_batch(rows, BatchRequest(name, **options))

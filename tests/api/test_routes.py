@@ -174,3 +174,17 @@ def test_schemathesis_finds_no_server_error(served, acme, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-6000:]
     assert "Tested: 16" in done.stdout
+
+
+def test_a_batch_that_is_sent_again_with_its_key_runs_once(new_tenant):
+    http = new_tenant().http
+    first, again, other = (
+        http.post("/v1/batches", json=[JOB], headers={"Idempotency-Key": key}).json()["batch"]
+        for key in "aab"
+    )
+    assert first == again != other
+
+
+def test_a_cap_in_a_runs_query_is_refused_and_not_ignored(new_tenant):
+    response = new_tenant().http.post("/v1/runs?max_cost=0", json=JOB)
+    assert response.status_code == 422 and "limits.max_cost" in response.json()["error"]
