@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.turns import SYSTEM, TOOL, question
+from bench.workload import SYSTEM, TOOL, question
 from tests.support.redis_server import until
 from tests.support.rig import Rig
 

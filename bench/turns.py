@@ -19,25 +19,13 @@ from pathlib import Path
 
 import psutil
 
+from bench.workload import SYSTEM, TOOL, question
 from tests.support.otlp_receiver import OtlpReceiver
 from tests.support.provider_server import API_KEY
 from tests.support.redis_server import free_port, until
 from tests.support.rig import Rig
 
 WARM_UP = 200
-SYSTEM = "You answer customers' questions about their orders."
-TOOL = '''
-    import fleet
-
-    @fleet.tool(kind="read")
-    async def lookup_order(order_id: str) -> dict:
-        """Find an order by its id."""
-        return {"order_id": order_id, "status": "shipped", "carrier": "DHL"}
-'''
-
-
-def question(number: int) -> str:
-    return f"Where is order {number}? Please write to customer{number}@example.com when you know."
 
 
 def cpu_seconds(pid: int) -> float:
