@@ -1,6 +1,7 @@
 PYTHON ?= python3
 SEED ?= 1
 JOBS ?= 10000
+BENCH ?=
 BIN := .venv/bin
 
 .PHONY: install test lint demo bench chaos
@@ -19,8 +20,14 @@ test: install
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
 
-bench: install
-	$(BIN)/python -m bench.turns
+bench: install .venv-peers/.installed
+	$(BIN)/python -m bench.turns $(BENCH)
+	$(BIN)/python -m bench.idle
+
+.venv-peers/.installed: bench/peers/requirements.txt | install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode --requirements $<
+	touch $@
 
 chaos: install
 	$(BIN)/python -m tests.chaos.driver --seed $(SEED) --jobs $(JOBS)

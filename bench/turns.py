@@ -1,165 +1,165 @@
-"""Worker CPU per turn, beside a bare loop on the OpenAI SDK.
+"""CPU per turn: Fleet beside a bare loop, plain Celery, LangGraph, and Pydantic AI on DBOS.
 
-    python -m bench.turns [--turns 2000] [--runs 3] [--in-flight 50] [--fsync always]
+    python -m bench.turns [--turns 1000] [--runs 3] [--in-flight 50] [--fsync always] [--only fleet bare]
 
-A turn is 3 model calls and 2 tool calls over Chat Completions, against a local provider that answers
-at once. Fleet runs it on a real Celery worker with a sealed journal, a tenant's budget, masking, metrics
-and traces all on. The two take turns, and CPU is each process's own, user and system, after a warm-up.
+A turn is 3 model calls and 2 tool calls over Chat Completions, against one local provider that answers at
+once. Each contender is started and warmed up once, and then they run one after another, round by round, so
+that a noisy spell falls on all of them. CPU is user and system time, read from outside, children included.
+No figure is kept unless the provider's count and the contender's store show that the work was done.
 """
 
 import argparse
-import asyncio
-import json
+import os
+import platform
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from bench.workload import SYSTEM, TOOL, question
-from tests.support.otlp_receiver import OtlpReceiver
-from tests.support.provider_server import API_KEY
-from tests.support.redis_server import free_port, until
+from bench.contender import Contender, Setting, expect
+from bench.fleet_contender import Fleet
+from bench.peer_contenders import PEERS_PYTHON, BareLoop, LangGraph, Peer, PlainCelery, PydanticAiOnDbos
+from bench.workload import MODEL_CALLS, SYSTEM, TOOL_CALLS
+from tests.support.provider_server import ProviderServer
 from tests.support.rig import Rig
 
 WARM_UP = 200
+CONTENDERS = {
+    "fleet": Fleet,
+    "bare": BareLoop,
+    "celery": PlainCelery,
+    "langgraph": LangGraph,
+    "dbos": PydanticAiOnDbos,
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    worker_ms: float
+    store_ms: float
+    turns_a_second: float
 
 
 def cpu_seconds(pid: int) -> float:
-    times = psutil.Process(pid).cpu_times()
-    return float(times.user + times.system)
+    """Of a process and all its descendants, living or ended."""
+    root, seconds = psutil.Process(pid), 0.0
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds
 
 
-async def bare_loop(url: str, turns: int, in_flight: int) -> float:
-    """The SDK as it comes, with nothing stored. Returns CPU seconds a turn."""
-    from openai import AsyncOpenAI
+def measure(contender: Contender, provider: ProviderServer, turns: int, earlier_turns: int) -> Run:
+    def cpu() -> tuple[float, float]:
+        return cpu_seconds(contender.pid), cpu_seconds(contender.store.pid) if contender.store else 0
 
-    client = AsyncOpenAI(base_url=url, api_key=API_KEY)
-    parameters = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
-    function = {"name": "lookup_order", "description": "Find an order by its id.", "parameters": parameters}
-    tools = [{"type": "function", "function": function}]
-
-    async def slot(numbers: range) -> None:
-        for number in numbers:
-            messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question(number)}]
-            while True:
-                reply = await client.chat.completions.create(model="small", messages=messages, tools=tools)
-                message = reply.choices[0].message
-                if not message.tool_calls:
-                    break
-                messages.append(message.model_dump(exclude_none=True))
-                for call in message.tool_calls:
-                    found = json.loads(call.function.arguments) | {"status": "shipped", "carrier": "DHL"}
-                    messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(found)})
-
-    async def run(count: int) -> None:
-        await asyncio.gather(*(slot(range(first, count, in_flight)) for first in range(in_flight)))
-
-    await run(WARM_UP)
-    started = time.process_time()
-    await run(turns)
-    return (time.process_time() - started) / turns
+    provider.outcomes.clear()
+    before, started = cpu(), time.monotonic()
+    contender.run(turns)
+    seconds = time.monotonic() - started
+    contender.settle(earlier_turns + turns)
+    worker_ms, store_ms = (1000 * (end - start) / turns for start, end in zip(before, cpu(), strict=True))
+    expect(f"Model calls of {contender.title}", dict(provider.outcomes), {"answered": turns * MODEL_CALLS})
+    contender.check(earlier_turns + turns)
+    return Run(worker_ms, store_ms, turns / seconds)
 
 
-def measure_bare(rig: Rig, options: argparse.Namespace) -> float:
-    url = rig.provider.config("openai-chat")["base_url"]
-    command = [sys.executable, "-m", "bench.turns", "--bare", url, "--turns", str(options.turns)]
-    return float(subprocess.check_output([*command, "--in-flight", str(options.in_flight)]))
+def warm_up(contender: Contender, provider: ProviderServer, turns: int) -> None:
+    """The provider keeps requests only now, to show that every contender asks the same."""
+    provider.log = True
+    measure(contender, provider, turns, 0)
+    provider.log = False
+    for request in provider.requests:
+        asked = (request.wire, SYSTEM.encode() in request.raw, list(request.seen.tools))
+        expect(f"Wire, prompt and tools of {contender.title}", asked, ("openai-chat", True, ["lookup_order"]))
+        expect(f"{contender.title} hid the address", b"@example.com" not in request.raw, contender.masks)
+    provider.requests.clear()
 
 
-def run_batch(rig: Rig, turns: int) -> None:
-    batch = rig.client.submit_batch(map(question, range(turns)), agent="support", tenant="acme")
-    until(lambda: rig.client.status(batch)["succeeded"] == turns, seconds=900, every=0.25)
-    assert next(iter(rig.client.results(batch))).usage.model_calls == 3
+def spread(values: list[float], digits: int) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def measure_fleet(rig: Rig, options: argparse.Namespace) -> tuple[float, float]:
-    """The worker's and Redis's CPU seconds a turn."""
-    pids = (rig.workers[0].pid, rig.redis.process.pid)
-    before = [cpu_seconds(pid) for pid in pids]
-    run_batch(rig, options.turns)
-    worker, redis = (
-        (cpu_seconds(pid) - start) / options.turns for pid, start in zip(pids, before, strict=True)
-    )
-    return worker, redis
+def print_table(runs: dict[Contender, list[Run]]) -> None:
+    rows = [
+        ("Contender", "Worker CPU a turn, ms", "Turns a second", "Store CPU a turn, ms", "Store", "Durable")
+    ]
+    for contender, own in runs.items():
+        store = contender.store
+        rows.append(
+            (
+                contender.title,
+                spread([run.worker_ms for run in own], 1),
+                spread([run.turns_a_second for run in own], 0),
+                spread([run.store_ms for run in own], 1) if store else "",
+                store.description if store else "",
+                contender.durable,
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
 
 
-def first_request_ms(rig: Rig) -> float:
-    """From `submit` to the provider's first sight of the job, on an idle fleet."""
-    rig.provider.log, waits = True, []
-    for number in range(40):
-        seen, started = len(rig.provider.requests), time.time()
-        rig.client.submit(question(number), agent="support", tenant="acme").result(60)
-        waits.append(rig.provider.requests[seen].time - started)
-    return 1000 * statistics.median(waits)
+def print_ratios(runs: dict[Contender, list[Run]]) -> None:
+    medians = {type(one): statistics.median(run.worker_ms for run in own) for one, own in runs.items()}
+    for peer in (BareLoop, LangGraph):
+        if Fleet in medians and peer in medians:
+            print(f"Worker CPU, Fleet to {peer.title}: {medians[Fleet] / medians[peer]:.2f}")
 
 
-def journal_bytes(rig: Rig, steps: int) -> int:
-    rig.provider.tool_calls = steps - 1
-    result = rig.run(question(0), agent="support", tenant="acme")
-    assert result.usage.model_calls == steps
-    return sum(map(len, rig.redis.client.lrange(f"fleet:journal:{result.run_id}", 0, -1)))
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
 
 
-def command_seconds(rig: Rig, *arguments: str) -> float:
-    def once() -> float:
-        started = time.monotonic()
-        rig.cli(*arguments)
-        return time.monotonic() - started
-
-    return statistics.median(once() for _ in range(5))
-
-
-def report(label: str, seconds: list[float]) -> None:
-    each = ", ".join(f"{1000 * one:.1f}" for one in seconds)
-    print(f"{label:<22}{1000 * statistics.median(seconds):6.2f} ms of CPU a turn   ({each})")
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--turns", type=positive, default=1000, help="in each run")
+    parser.add_argument("--runs", type=positive, default=3)
+    parser.add_argument("--in-flight", type=positive, default=50)
+    parser.add_argument("--fsync", choices=("always", "everysec", "no"), default="always", help="of Redis")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    options = parser.parse_args()
+    if set(options.only) - {"fleet", "bare"} and not PEERS_PYTHON.exists():
+        parser.error("the peers are not installed. Run `make bench`, or pass --only fleet bare.")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=2000)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--in-flight", type=int, default=50)
-    parser.add_argument("--fsync", default="always")
-    parser.add_argument("--bare", metavar="URL", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.bare:
-        print(asyncio.run(bare_loop(options.bare, options.turns, options.in_flight)))
-        return
+    options = parse_options()
+    turns, warm_up_turns = options.turns, min(WARM_UP, options.turns)
+    with ExitStack() as closing:
+        folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
+        rig = closing.enter_context(Rig(folder, lease_seconds=15, fsync=options.fsync))
+        rig.provider.tool_calls = TOOL_CALLS
+        setting = Setting(rig, options.in_flight, options.fsync, closing)
+        runs = {kind(setting): list[Run]() for name, kind in CONTENDERS.items() if name in options.only}
+        for contender in runs:
+            print(f"Warming up {contender.title}", file=sys.stderr)
+            warm_up(contender, rig.provider, warm_up_turns)
+        for number in range(options.runs):
+            for contender, own in runs.items():
+                own.append(measure(contender, rig.provider, turns, warm_up_turns + number * turns))
+                print(f"Run {number + 1}, {contender.title}: {own[-1].worker_ms:.1f} ms", file=sys.stderr)
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        OtlpReceiver() as collector,
-        Rig(Path(folder), lease_seconds=15, fsync=options.fsync) as rig,
-    ):
-        rig.provider.tool_calls, rig.provider.log = 2, False
-        rig.config(
-            tenants={"named": {"acme": {"budget": 100_000}}}, limits={"max_steps": 200, "max_tool_calls": 200}
-        )
-        rig.write("tools/orders.py", TOOL)
-        rig.agent("support", system_prompt=SYSTEM, tools=["lookup_order"], anonymize=True)
-        tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
-        rig.worker(options.in_flight, "--metrics-port", free_port(), env=tracing)
-        run_batch(rig, WARM_UP)
-        pairs = [(measure_bare(rig, options), *measure_fleet(rig, options)) for _ in range(options.runs)]
-        bare, worker, redis = map(list, zip(*pairs, strict=True))
-        report("Bare loop", bare)
-        report("Fleet worker", worker)
-        report(f"Redis, fsync {options.fsync}", redis)
-        print(
-            f"Fleet's worker takes {statistics.median(worker) / statistics.median(bare):.2f} times the bare loop."
-        )
-        print(f"Submit to first model request: {first_request_ms(rig):.1f} ms")
-        short, long = journal_bytes(rig, 20), journal_bytes(rig, 200)
-        print(
-            f"A turn of 20 model calls stores {short:,} bytes, and one of 200 {long / short:.1f} times as many."
-        )
-        for command in ("--help", "status"):
-            print(f"fleet {command}: {command_seconds(rig, command):.2f} s")
-        rig.workers.pop().stop()
+    print(
+        f"\nMedian (and range) of {options.runs} x {turns:,} turns, {options.in_flight} in flight,"
+        f" on {os.cpu_count()} cores with Python {platform.python_version()}.\n"
+    )
+    print_table(runs)
+    print()
+    print_ratios(runs)
+    for contender in runs:
+        if isinstance(contender, Peer):
+            print(f"{contender.title}: {contender.versions()}")
 
 
 if __name__ == "__main__":

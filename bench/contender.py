@@ -1,0 +1,58 @@
+"""What the benchmark of turns needs of each thing that it measures."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tests.support.redis_server import RedisServer
+from tests.support.rig import Rig
+
+PATIENCE_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the contenders share. All call the rig's provider; its Redis and its project are Fleet's."""
+
+    rig: Rig
+    in_flight: int
+    fsync: str
+    closing: ExitStack
+
+
+@dataclass(frozen=True)
+class Store:
+    pid: int
+    description: str  # its version and durability, as the running server gives them
+
+    @classmethod
+    def of_redis(cls, server: RedisServer) -> "Store":
+        about, settings = server.client.info("server"), server.client.config_get("append*")
+        name = f"{about.get('server_name', 'redis').title()} {about.get('valkey_version', about['redis_version'])}"
+        durability = ", ".join(f"{key}={settings[key]}" for key in ("appendonly", "appendfsync"))
+        return cls(server.process.pid, f"{name}, {durability}")
+
+
+class Contender(ABC):
+    """It starts when it is made, and stops when the setting closes."""
+
+    title: str
+    durable: str  # what survives the death of its worker
+    masks = False
+    pid: int  # of its worker, whose children count too
+    store: Store | None = None
+
+    @abstractmethod
+    def run(self, turns: int) -> None:
+        """Return when that many more turns have been answered."""
+
+    def settle(self, total: int) -> None:  # noqa: B027
+        """Wait for work that trails the answers. It counts toward CPU, but not toward the rate."""
+
+    def check(self, total: int) -> None:  # noqa: B027
+        """Fail unless it did all that it is credited with, for every turn since it started."""
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise SystemExit(f"{what}: found {found}, and expected {wanted}. The figures would mean nothing.")
