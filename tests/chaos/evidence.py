@@ -1,0 +1,134 @@
+"""What the judge is given: plain records, taken from the provider, the tools, the collector and the disk."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import fleet
+from fleet.store.codec import Codec
+from tests.chaos import model
+from tests.chaos.workload import TENANT
+from tests.support.rig import PRICE, SECRET_KEY
+
+
+@dataclass(frozen=True)
+class Try:
+    """A request that the provider received, or an effect that a tool had."""
+
+    time: float
+    worker: str
+    job: str
+    step: str  # plan, act or answer
+    mark: str  # of its reply or result
+    shown: tuple[str, ...] = ()  # the marks of the earlier steps that it was given
+    nanos: int = 0  # billed
+    address: str = ""  # given to a tool
+    key: str = ""  # a tool's idempotency key
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A row of the results."""
+
+    job: str
+    status: str
+    text: str  # the output, or else the error
+    nanos: int
+
+
+@dataclass
+class Evidence:
+    jobs: list  # those that Fleet accepted
+    tries: list[Try]
+    endings: list[Ending]
+    budgets: list[tuple[float, int]]
+    repeats: list[str]
+    freezes: list
+    places: dict[str, list[bytes]]  # where no planted value may be
+    spans: dict[str, int]  # by job, the different spans that say that it ended
+    # These are Fleet's own word, which is held against the rest.
+    journals: dict[str, list[str]]  # by job, the names of its events
+    spent: int
+    unconfirmed: int
+    strays: list[str] = field(default_factory=list)
+    mishaps: list[str] = field(default_factory=list)
+
+
+def read_effects(rig):
+    log = rig.project / "effects.log"
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [
+        Try(float(time), worker, job, "act", receipt, (mark,), address=address, key=key)
+        for time, worker, job, receipt, mark, address, key in map(str.split, lines)
+    ]
+
+
+def read_calls(provider, marks):
+    for request in provider.requests:
+        if seen := request.seen:
+            worker, job, step, _ = model.read(seen)
+            shown = dict.fromkeys(model.MARK.findall(" ".join(entry.text for entry in seen.entries)))
+            nanos = 1000 * (PRICE["input"] * request.input_tokens + PRICE["output"] * request.output_tokens)
+            yield Try(request.time, worker, job, step, marks[id(seen)], tuple(shown), nanos)
+
+
+def read_journals(rig, run_ids):
+    codec, pipeline = Codec([SECRET_KEY]), rig.redis.client.pipeline(transaction=False)
+    for run_id in run_ids.values():
+        pipeline.lrange(f"fleet:journal:{run_id}", 0, -1)
+    return {
+        job: [type(codec.decode_entry(entry).event).__name__ for entry in journal]
+        for job, journal in zip(run_ids, pipeline.execute(), strict=True)
+    }
+
+
+def logged_errors(rig):
+    for number, worker in enumerate(rig.workers):
+        for line in worker.log.splitlines():
+            with suppress(ValueError):
+                if "error" in line and json.loads(line)["level"] == "error" and '"event":"fleet' in line:
+                    yield f"worker-{number} logged {line[:400]}"
+
+
+def gather(chaos):
+    rig, crew, results, mishaps = chaos.rig, chaos.crew, [], list(chaos.mishaps)
+    for batch in chaos.batches:
+        try:
+            results += rig.client.results(batch)
+        except fleet.FleetError as error:
+            mishaps.append(f"The results of {batch} cannot be read: {error}")
+    run_ids = {result.id: result.run_id for result in results}
+    for job in (job for job in chaos.accepted if job.name in run_ids):
+        # A child is a pipeline, whose one stage is the turn.
+        run_ids |= {child.name: f"{run_ids[job.name]}.{n}.1" for n, child in enumerate(job.children, 1)}
+    ended = Counter(
+        s.attributes["fleet.run.id"] for s in chaos.collector.distinct if s.operation == "invoke_agent"
+    )
+    account = rig.json("tenant", "show", TENANT)
+    return Evidence(
+        jobs=chaos.accepted,
+        tries=[*read_calls(rig.provider, chaos.model.marks), *read_effects(rig)],
+        endings=[Ending(r.id, r.status, str(r.output or r.error), r.usage.cost_nanos or 0) for r in results],
+        budgets=chaos.on_call.budgets,
+        repeats=chaos.on_call.repeats,
+        freezes=crew.freezes,
+        places={
+            "requests": [request.raw for request in rig.provider.requests],
+            "workers' logs": [worker.log.encode() for worker in rig.workers],
+            "traces": chaos.collector.bodies,
+            "metrics": crew.metrics_pages,
+            "Redis's files": [file.read_bytes() for file in rig.redis.folder.rglob("*") if file.is_file()],
+        },
+        spans={job: ended[run_id] for job, run_id in run_ids.items()},
+        journals=read_journals(rig, run_ids),
+        spent=round(account["spent"] * 1e9),
+        unconfirmed=round(account["unconfirmed"] * 1e9),
+        strays=rig.strays(),
+        mishaps=[
+            *mishaps,
+            *crew.exits,
+            *logged_errors(rig),
+            *(f"The provider rejected a request: {reason}" for reason in rig.provider.rejected),
+        ],
+    )

@@ -1,0 +1,153 @@
+"""What is done to the workers, to Redis and to the network between them.
+
+Each fault is a context manager around the submission of a wave of jobs, so it always has work to hit.
+Most lie in wait for a step and strike in the middle of it. One is counted only when it has taken effect.
+"""
+
+import random
+import time
+from contextlib import contextmanager
+
+from tests.chaos import model
+from tests.chaos.workload import LEASE_SECONDS
+
+WAKEUPS = "fleet:celery:default"
+JOBS_IN_A_ROUND = 1600
+# A run in which one of these never happened has proved nothing about it.
+REQUIRED = (
+    *(
+        "kill in a call",
+        "kill in a tool",
+        "freeze past a lease",
+        "Redis kill",
+        "lost reply",
+        "cut connection",
+    ),
+    *("deleted message", "doubled message", *model.FAILURES, "empty budget", "unknown outcome"),
+)
+
+
+class Faults:
+    def __init__(self, rig, proxy, crew, model, seed, caused, wait):
+        """`wait(condition)` keeps the fleet going until the condition holds or the work runs out."""
+        self._rig, self._proxy, self._crew, self._model = rig, proxy, crew, model
+        self._dice, self._caused, self._wait = random.Random(seed), caused, wait
+        self._frozen, self._redis_back_at = [], 0
+
+    def schedule(self, jobs):
+        """Rounds of every kind, each in an order of its own."""
+        kinds = [
+            *(self.kill_in_a_call, self.kill_in_a_tool, self.freeze, self.freeze, self.kill_redis),
+            *(self.lose_replies, self.cut_connections, self.delete_messages, self.double_messages),
+        ]
+        rounds = range(max(1, jobs // JOBS_IN_A_ROUND))
+        return [fault for _ in rounds for fault in self._dice.sample(kinds, len(kinds))]
+
+    @property
+    def are_over(self):
+        return not self._frozen and self._rig.redis.process.poll() is None
+
+    def relent(self):
+        """Ends the outages and freezes whose time has come. Until then, other faults fall on top of them."""
+        if self._rig.redis.process.poll() is not None and time.monotonic() > self._redis_back_at:
+            self._rig.redis.client.close()
+            self._rig.redis.start()
+        self._frozen = [freeze for freeze in self._frozen if next(freeze, False)]
+
+    @contextmanager
+    def kill_in_a_call(self):
+        with self._ambush(lambda member, _: member.worker.kill()) as struck:
+            yield
+        self._caused["kill in a call"] += len(struck)
+
+    @contextmanager
+    def kill_in_a_tool(self):
+        """The next worker to send a letter dies before it can say so."""
+        trap = self._rig.write("trap", "")
+        yield
+        self._caused["kill in a tool"] += self._wait(lambda: not trap.exists())
+        trap.unlink(missing_ok=True)
+
+    @contextmanager
+    def freeze(self):
+        with self._ambush(lambda member, _: self._crew.freeze(member)) as struck:
+            yield
+        self._frozen += [self._stay_frozen(member, job, self._dice.uniform(0, 2)) for member, job in struck]
+
+    def _stay_frozen(self, member, job, seconds_more):
+        """Until another worker has taken over the job whose reply waits unread in this one's socket."""
+        give_up_at = time.monotonic() + 10 * LEASE_SECONDS
+        while self._model.last_caller[job] == member.name and time.monotonic() < give_up_at:
+            yield True
+        self._caused["freeze past a lease"] += self._model.last_caller[job] != member.name
+        wake_at = time.monotonic() + seconds_more
+        while time.monotonic() < wake_at:
+            yield True
+        self._crew.thaw(member)
+
+    @contextmanager
+    def kill_redis(self):
+        """One outage in three outlasts every lease."""
+        seconds = self._dice.choice([0, 0.5, LEASE_SECONDS + 0.5])
+
+        def kill(*_):
+            self._redis_back_at = time.monotonic() + seconds
+            self._rig.redis.process.kill()
+            self._rig.redis.process.wait()
+
+        with self._ambush(kill) as struck:
+            yield
+        self._wait(lambda: self._rig.redis.process.poll() is None)
+        self._caused["Redis kill"] += len(struck)
+
+    @contextmanager
+    def lose_replies(self):
+        """Those to claims and to commits that settle a hold, beside the proxy's steady loss of any reply."""
+        self._proxy.doomed = [b'"settles"', b'"takes_suspect"'] * 4
+        yield
+        self._wait(lambda: not self._proxy.doomed)
+
+    @contextmanager
+    def cut_connections(self):
+        with self._ambush(lambda *_: self._caused.update({"cut connection": self._proxy.cut()})):
+            yield
+
+    def delete_messages(self):
+        return self._tamper("deleted message", "redis.call('DEL', KEYS[1])")
+
+    def double_messages(self):
+        return self._tamper("doubled message", "redis.call('LPUSH', KEYS[1], unpack(messages))")
+
+    @contextmanager
+    def _tamper(self, kind, lua):
+        """The workers are cut off meanwhile, or they would take the wave's messages first."""
+        script = f"""
+            local messages = redis.call('LRANGE', KEYS[1], 0, -1)
+            if #messages > 0 then {lua} end
+            return #messages
+        """
+        with self._proxy.stalled():
+            yield
+            give_up_at = time.monotonic() + 10 * LEASE_SECONDS
+            while (
+                not (found := self._rig.redis.client.eval(script, 1, WAKEUPS))
+                and time.monotonic() < give_up_at
+            ):
+                time.sleep(0.01)
+        self._caused[kind] += found
+
+    @contextmanager
+    def _ambush(self, strike):
+        """Strikes while the provider has one of the next few calls in hand."""
+        struck, spared = [], iter(range(self._dice.randrange(20)))
+
+        def spring(worker, job):
+            if next(spared, None) is None and (member := self._crew.up.get(worker)):
+                strike(member, job)
+                struck.append((member, job))
+            return bool(struck)
+
+        self._model.ambush = spring
+        yield struck
+        self._wait(lambda: bool(struck))
+        self._model.ambush = None

@@ -1,0 +1,57 @@
+"""The person on call, who does the two things that Fleet leaves to a person, and writes down when."""
+
+import asyncio
+import time
+
+from fleet.store import tenants
+from fleet.store.connection import Store
+from tests.chaos.evidence import read_effects
+from tests.chaos.workload import MAX_TOKENS, TENANT
+from tests.support.rig import SECRET_KEY
+
+NANOS_A_CALL = MAX_TOKENS * 10_000
+SECONDS_TO_CATCH_UP = 1
+
+
+class OnCall:
+    def __init__(self, rig, crew, jobs, caused):
+        self.budgets = []  # when each was about to be set, and its nanos
+        self.repeats = []  # the jobs whose effect was asked for again
+        self._rig, self._crew, self._caused, self._decided = rig, crew, caused, set()
+        self._top_up = NANOS_A_CALL * jobs // 2  # about a fifth of what they all cost
+        self._set_budget(10 * NANOS_A_CALL)  # so little that the first jobs race for it
+
+    def attend(self, messages):
+        if any("fleet tenant set" in message for message in messages):
+            self._set_budget(self.budgets[-1][1] + self._top_up)
+            self._caused["empty budget"] += 1
+        waiting = [call for call in self._rig.client.waiting() if call.id not in self._decided]
+        if settled := [call for call in waiting if not self._may_yet_act(call)]:
+            receipts = {effect.job: effect.mark for effect in read_effects(self._rig)}
+            for call in settled:
+                self._decide(call, receipts.get(call.arguments["job"]))
+
+    def _may_yet_act(self, call):
+        """A frozen worker finishes the tool that it was in when it wakes. Until then the log proves nothing."""
+        asked_at, now = call.asked_at_ms / 1000, time.time()
+        return any(f.began < asked_at and now < f.ended + SECONDS_TO_CATCH_UP for f in self._crew.freezes)
+
+    def _decide(self, call, receipt):
+        if receipt:
+            self._rig.client.approve(call.id, result=f"Done: {receipt}")
+        else:
+            self.repeats.append(call.arguments["job"])
+            self._rig.client.approve(call.id)
+        self._decided.add(call.id)
+        self._caused["unknown outcome"] += 1
+
+    def _set_budget(self, nanos):
+        async def set_tenant():  # as `fleet tenant set` does, without the second that it takes to start
+            store = await Store(self._rig.redis.url, [SECRET_KEY]).open()
+            try:
+                await tenants.set_tenant(store, TENANT, {"budget_nanos": nanos})
+            finally:
+                await store.aclose()
+
+        self.budgets.append((time.time(), nanos))
+        asyncio.run(set_tenant())

@@ -1,0 +1,139 @@
+"""One run: waves of jobs, a fault with each wave, and then the verdict. Progress sets the pace."""
+
+import time
+from collections import Counter
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+
+import redis
+
+import fleet
+from tests.chaos import crew, workload
+from tests.chaos.evidence import gather
+from tests.chaos.faults import REQUIRED, Faults
+from tests.chaos.judge import Judge
+from tests.chaos.model import Model
+from tests.chaos.mutants import mutate
+from tests.chaos.on_call import OnCall
+from tests.support.lossy_proxy import LossyProxy
+from tests.support.otlp_receiver import OtlpReceiver
+from tests.support.rig import Rig
+
+SHARE_OF_REPLIES_LOST = 0.002
+PATIENCE_SECONDS = 60  # with no job ending
+KEEP_EVERY_WRITE = ("--auto-aof-rewrite-percentage", "0")  # so that all of them are searched for leaks
+
+
+class Stuck(Exception):
+    """Nothing is moving, and waiting longer would not help."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    caused: Counter
+    findings: dict[str, list[str]]
+
+    @property
+    def never_caused(self):
+        return [kind for kind in REQUIRED if not self.caused[kind]]
+
+    @property
+    def passed(self):
+        return not self.findings and not self.never_caused
+
+
+class Chaos:
+    def __init__(self, rig, proxy, collector, seed, jobs, worker_env):
+        workload.write_project(rig)
+        self.rig, self.collector, self.caused = rig, collector, Counter()
+        self.accepted, self.batches, self.mishaps = [], [], []
+        self.model = rig.provider.script = Model(seed, self.caused)
+        tracing = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true",
+        }
+        self.crew = crew.Crew(rig, {"FLEET_REDIS_URL": proxy.url} | tracing | worker_env)
+        self.on_call = OnCall(rig, self.crew, jobs, self.caused)
+        self._faults = Faults(rig, proxy, self.crew, self.model, seed, self.caused, self._while_there_is_work)
+        self._jobs, self._unfinished = workload.mixed_jobs(jobs), {}
+
+    def run(self):
+        faults = [nullcontext, *self._faults.schedule(len(self._jobs))]
+        edges = [len(self._jobs) * n // len(faults) for n in range(len(faults) + 1)]
+        try:
+            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to start")
+            for fault, start, end in zip(faults, edges, edges[1:], strict=False):
+                # One worker is always left standing.
+                self._until(lambda: self._backlog <= edges[1] and len(self.crew.up) > 1, "a wave to pass")
+                self.crew.scrape()
+                with fault():
+                    self._submit(self._jobs[start:end])
+            self._until(lambda: not self._backlog and self._faults.are_over, "the last jobs")
+            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to come back")
+            self._until(lambda: not self.rig.redis.client.exists("fleet:outbox:traces"), "the last spans")
+            self._until(lambda: not self.rig.strays(), "the fleet to come to rest", seconds=10)
+        except Stuck as stuck:
+            self.mishaps.append(str(stuck))
+        self.crew.scrape()
+
+    @property
+    def _backlog(self):
+        return sum(self._unfinished.values())
+
+    def _submit(self, wave):
+        """Like any producer, it sends the same rows again until it hears that they were accepted."""
+        batch = f"wave-{len(self.batches)}"
+
+        def is_accepted():
+            with suppress(fleet.Unavailable):
+                return self.rig.client.submit_batch(
+                    [job.row for job in wave], tenant=workload.TENANT, batch=batch
+                )
+
+        self._until(is_accepted, f"{batch} to be accepted")
+        self.accepted += wave
+        self.batches.append(batch)
+        self._unfinished[batch] = len(wave)
+
+    def _while_there_is_work(self, condition):
+        self._until(lambda: condition() or not self._backlog, "a fault to strike")
+        return condition()
+
+    def _until(self, condition, what, seconds=PATIENCE_SECONDS):
+        backlog, moved_at = self._backlog, time.monotonic()
+        while not condition():
+            time.sleep(0.1)
+            self._faults.relent()
+            with suppress(fleet.Unavailable, redis.ConnectionError):
+                self.crew.replace_the_dead()
+                self._look()
+            if self._backlog != backlog:
+                backlog, moved_at = self._backlog, time.monotonic()
+            elif time.monotonic() > moved_at + seconds:
+                raise Stuck(f"Waited {seconds} s for {what}, with {backlog} jobs unfinished")
+
+    def _look(self):
+        statuses = [self.rig.client.status(batch) for batch, left in self._unfinished.items() if left]
+        self._unfinished = {s["batch"]: s["queued"] + s["running"] + s["waiting"] for s in statuses}
+        self.on_call.attend([message for status in statuses for message in status["messages"]])
+
+
+def run_chaos(folder, seed, jobs, without=None):
+    worker_env = mutate(without, folder / "mutant") if without else {}
+    with (
+        OtlpReceiver() as collector,
+        Rig(
+            folder, lease_seconds=workload.LEASE_SECONDS, fsync="always", redis_options=KEEP_EVERY_WRITE
+        ) as rig,
+        LossyProxy(rig.redis.port, SHARE_OF_REPLIES_LOST, seed) as proxy,
+    ):
+        chaos = Chaos(rig, proxy, collector, seed, jobs, worker_env)
+        chaos.run()
+        evidence = gather(chaos)
+    verdict = Verdict(chaos.caused + Counter({"lost reply": proxy.dropped}), Judge(evidence).findings())
+    if not verdict.passed:
+        records = (*evidence.budgets, *evidence.freezes, *sorted(evidence.tries, key=lambda one: one.time))
+        (folder / "evidence.txt").write_text("".join(f"{record}\n" for record in records))
+        lines = (f"{promise}: {line}\n" for promise, found in verdict.findings.items() for line in found)
+        (folder / "findings.txt").write_text("".join(lines))
+    return verdict
