@@ -158,11 +158,9 @@ async def _require_room(store: Store, spool: Spool, admission: Admission, salt: 
     refusal = await problem(spool.by_tenant)
     if refusal and salt:
         new: Counter[str] = Counter()
-        for arrivals, _ in spool.chunks(salt):
-            exist = await submissions.which_exist(store, [arrival["id"] for arrival in arrivals])
-            new.update(
-                a["tenant"] for a, old in zip(arrivals, exist, strict=True) if not old and "invalid" not in a
-            )
+        for runs in spool.chunks(salt):
+            absent = await submissions.not_yet_stored(store, runs)
+            new.update(run.arrival.tenant for run in absent if not run.arrival.invalid)
         refusal = await problem(new)
     if refusal:
         raise OverCapacity(f"{refusal}\nNothing was submitted.")
@@ -171,13 +169,21 @@ async def _require_room(store: Store, spool: Spool, admission: Admission, salt: 
 async def _send(
     store: Store, spool: Spool, submission: submissions.Submission, on_progress: Callable[[int, int], None]
 ) -> int:
-    sent = new = 0
-    for arrivals, entries in spool.chunks(submission.salt):
+    chunks = spool.chunks(submission.salt)
+
+    async def next_chunk() -> list[submissions.NewRun]:
+        await asyncio.sleep(0.002)  # the one before has left by then, so Redis takes it in meanwhile
+        return next(chunks, [])
+
+    sent, new, runs = 0, 0, next(chunks, [])
+    while runs:
         try:
-            new += await submissions.submit_chunk(store, arrivals, entries, submission, sent)
+            added, following = await asyncio.gather(
+                submissions.submit_chunk(store, runs, submission, sent), next_chunk()
+            )
         except OverCapacity as full:
             rest = f"The first {sent:,} rows of batch {quote(submission.batch)} were accepted"
             raise OverCapacity(f"{full}\n{rest}; the same command submits the rest.") from None
-        sent += len(arrivals)
+        sent, new, runs = sent + len(runs), new + added, following
         on_progress(sent, spool.rows)
     return new

@@ -4,7 +4,7 @@ A row's identity is a digest of its content, and for a row without an id, of how
 before. Its run's id follows from that, so submitting a file again finds the same runs.
 """
 
-import marshal
+import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -16,11 +16,12 @@ from fleet.client.submitting import RUN_ID_BYTES, arrival_of
 from fleet.client.targets import Resolved
 from fleet.core.events import Entry, Finished, Submitted
 from fleet.core.jobs import DEFAULT_TENANT, Job, Result
-from fleet.core.values import Json, to_json
+from fleet.core.values import to_json
 from fleet.store.codec import serialise
 from fleet.store.connection import Store
+from fleet.store.submissions import Arrival, NewRun
 
-_CHUNK_ROWS, _CHUNK_BYTES = 250, 1_000_000  # which Redis takes in about 10 ms
+_CHUNK_ROWS, _CHUNK_BYTES = 250, 1_000_000  # which Redis takes in a few milliseconds
 
 
 class Spool:
@@ -29,7 +30,8 @@ class Spool:
         self.by_tenant: Counter[str] = Counter()
         self._store, self._defaults, self._now_ms = store, defaults, store.about_now_ms()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._chunk: list[tuple[bytes, dict[str, Json], bytes]] = []
+        self._chunk: list[tuple[bytes, Arrival, tuple[bytes, ...]]] = []
+        self._arrivals: dict[tuple[str, str | None, str, bool], Arrival] = {}  # those in the chunk
         self._chunk_bytes = 0
         self._occurrences: dict[int, int] = {}
         self._fingerprints: dict[str, str] = {}
@@ -50,17 +52,15 @@ class Spool:
         if self._defaults.anonymize or self._defaults.workspace:
             content = serialise(replace(job, anonymize=bool(job.pii), workspace=None))
         identity = store.digest("row", content if row.named else content.partition(b",")[2])
-        arrival = arrival_of(store, job, resolved)
-        arrival["definition"] = self.fingerprint(resolved)
         if not row.named:
-            arrival["numbered"] = True
             key = int.from_bytes(identity)
             self._occurrences[key] = occurrence = self._occurrences.get(key, 0) + 1
             identity += b"%d" % occurrence
         # The same bytes as encoding a Submitted would give, without serialising the job twice.
         event = b'{"job":%b,"definition":"%b"}' % (fields, resolved.hash.encode())
         self.by_tenant[job.tenant] += 1
-        self._append(identity, arrival, store.codec.wrap_event("Submitted", self._now_ms, None, event))
+        entry = store.codec.wrap_event("Submitted", self._now_ms, None, event)
+        self._append(identity, self._arrival(job, resolved, named=row.named), entry)
 
     def add_invalid(self, row: Row, fault: str) -> None:
         """A row that cannot run still has a run, born failed, so that rows in always equal rows out."""
@@ -70,34 +70,34 @@ class Spool:
         identity = self._store.digest("invalid", b"%d %b %b" % (row.number, error.encode(), serialise(job)))
         first = Entry(Submitted(job, ""), self._now_ms)
         last = Entry(Finished(Result(row.id, None, "failed", "invalid_job", error=error)), self._now_ms, 0)
-        arrival = {"tenant": job.tenant, "queue": "", "invalid": True, "last": codec.encode_entry(last)}
-        self._append(identity, arrival, codec.encode_entry(first))
+        self._append(identity, Arrival(job.tenant, "", invalid=True), *map(codec.encode_entry, (first, last)))
 
-    def chunks(self, salt: str) -> Iterator[tuple[list[dict[str, Json]], list[bytes]]]:
-        """The rows as the store takes them: arrivals, and their entries."""
+    def chunks(self, salt: str) -> Iterator[list[NewRun]]:
         self._write_chunk()
         end, prefix = self._file.seek(0, 2), salt.encode()
         self._file.seek(0)
         while self._file.tell() < end:
-            arrivals, entries = [], list[bytes]()
-            for identity, arrival, entry in marshal.loads(
-                self._file.read(int.from_bytes(self._file.read(4)))
-            ):
-                arrival["id"] = self._store.digest("run", prefix + identity, RUN_ID_BYTES).hex()
-                arrivals.append(arrival)
-                entries += (entry, arrival.pop("last")) if "last" in arrival else (entry,)
-            yield arrivals, entries
+            yield [
+                NewRun(self._store.digest("run", prefix + identity, RUN_ID_BYTES).hex(), arrival, entries)
+                for identity, arrival, entries in pickle.load(self._file)
+            ]
 
-    def _append(self, identity: bytes, arrival: dict[str, Json], entry: bytes) -> None:
-        self._chunk.append((identity, arrival, entry))
+    def _arrival(self, job: Job, resolved: Resolved, *, named: bool) -> Arrival:
+        case = job.tenant, job.session, resolved.key, named
+        if case not in self._arrivals:
+            arrival = arrival_of(self._store, job, resolved)
+            self._arrivals[case] = arrival._replace(definition=self.fingerprint(resolved), numbered=not named)
+        return self._arrivals[case]
+
+    def _append(self, identity: bytes, arrival: Arrival, *entries: bytes) -> None:
+        self._chunk.append((identity, arrival, entries))
         self.rows += 1
-        self.payload_bytes += len(entry)
-        self._chunk_bytes += len(entry)
+        self.payload_bytes += len(entries[0])
+        self._chunk_bytes += len(entries[0])
         if len(self._chunk) >= _CHUNK_ROWS or self._chunk_bytes >= _CHUNK_BYTES:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
         if self._chunk:
-            data = marshal.dumps(self._chunk)
-            self._file.write(len(data).to_bytes(4) + data)
-            self._chunk, self._chunk_bytes = [], 0
+            pickle.dump(self._chunk, self._file)
+            self._chunk, self._arrivals, self._chunk_bytes = [], {}, 0

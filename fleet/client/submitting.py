@@ -8,11 +8,11 @@ from fleet.client.targets import Resolved, Targets
 from fleet.core.events import Entry, Submitted
 from fleet.core.jobs import Job
 from fleet.core.lineage import Revision
-from fleet.core.values import Json
 from fleet.store import submissions
 from fleet.store.codec import serialise
 from fleet.store.connection import Store
 from fleet.store.memory import session_scope
+from fleet.store.submissions import Arrival, NewRun
 
 RUN_ID_BYTES = 10
 
@@ -49,14 +49,14 @@ async def put_run(
 ) -> bool:
     await store.adopt_key()
     entry = Entry(Submitted(job, resolved.hash, revision=revision), store.about_now_ms())
-    arrival = arrival_of(store, job, resolved) | {"id": run_id} | ({"body": body} if body else {})
-    return await submissions.submit_chunk(store, [arrival], [store.codec.encode_entry(entry)]) > 0
+    arrival = arrival_of(store, job, resolved)._replace(body=body)
+    return (
+        await submissions.submit_chunk(store, [NewRun(run_id, arrival, (store.codec.encode_entry(entry),))])
+        > 0
+    )
 
 
-def arrival_of(store: Store, job: Job, resolved: Resolved) -> dict[str, Json]:
-    """What the store must know of a job in order to queue it."""
+def arrival_of(store: Store, job: Job, resolved: Resolved) -> Arrival:
     plan = resolved.definition.plan(resolved.target)
-    arrival = {"tenant": job.tenant, "queue": plan.queue, "need": submissions.first_need(plan)}
-    if job.session is not None:
-        arrival["session"] = session_scope(store, job.tenant, job.session)
-    return arrival
+    session = None if job.session is None else session_scope(store, job.tenant, job.session)
+    return Arrival(job.tenant, plan.queue, submissions.first_need(plan), session)

@@ -68,12 +68,12 @@ class Targets:
     async def resolve(self, job: Job) -> Resolved:
         """NotFound is the fault of this job; any other refusal would meet every job with its target."""
         wanted = (job.request.wire, job.request.body.get("model")) if job.request else job.target
-        if wanted not in self._resolved:
+        if (resolved := self._resolved.get(wanted)) is None:
             try:
-                self._resolved[wanted] = await self._resolve(job)
+                resolved = await self._resolve(job)
             except NotFound as missing:
-                self._resolved[wanted] = missing
-        resolved = self._resolved[wanted]
+                resolved = missing
+            self._resolved[wanted] = resolved
         if isinstance(resolved, Refused):
             raise resolved.with_traceback(None)
         return resolved

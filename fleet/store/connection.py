@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -96,7 +97,9 @@ class Store:
 
     def digest(self, purpose: str, data: bytes, size: int = 12) -> bytes:
         """Keyed, so that a digest of personal data cannot be checked against guesses."""
-        return blake2b(data, digest_size=size, key=self._digest_key, person=purpose.encode()).digest()
+        digest = _keyed(self._digest_key, purpose, size).copy()
+        digest.update(data)
+        return digest.digest()
 
     async def adopt_key(self) -> None:
         """Seal the digest key under the newest secret key, which all processes must then have."""
@@ -176,6 +179,11 @@ class Store:
                 f"This fleet's data is sealed, and FLEET_SECRET_KEY {problem}. "
                 "Set it to the fleet's key; to change keys, list the new one first and the old one after it."
             ) from None
+
+
+@lru_cache(maxsize=64)
+def _keyed(key: bytes, purpose: str, size: int) -> blake2b:
+    return blake2b(digest_size=size, key=key, person=purpose.encode())
 
 
 def text_fields(stored: Mapping[bytes, bytes]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from shlex import quote
+from typing import NamedTuple
 
 from fleet.core.plans import Agent, Plan
 from fleet.core.values import Json
@@ -22,6 +23,28 @@ class Submission:
     batch: str
     id: str
     salt: str  # goes into the ids of the batch's runs
+
+
+class Arrival(NamedTuple):
+    """What the store must know of a job in order to queue it. Most jobs of a batch have the same."""
+
+    tenant: str
+    queue: str
+    need: str = ""
+    session: str | None = None
+    body: str | None = None  # a digest, which tells a reused idempotency key from a repeated request
+    definition: str | None = None  # the fingerprint that its batch has for it
+    numbered: bool = False  # it has no id but its place in the file
+    invalid: bool = False
+
+    def to_json(self) -> dict[str, Json]:
+        return {name: given for name, given in self._asdict().items() if given not in (None, False)}
+
+
+class NewRun(NamedTuple):
+    id: str
+    arrival: Arrival
+    entries: tuple[bytes, ...]  # its first event, and for an invalid job its last too
 
 
 def first_need(plan: Plan) -> str:
@@ -56,19 +79,18 @@ async def close_submission(store: Store, submission: Submission) -> None:
 
 
 async def submit_chunk(
-    store: Store,
-    jobs: Sequence[Mapping[str, Json]],
-    entries: Sequence[bytes],
-    submission: Submission | None = None,
-    offset: int = 0,
+    store: Store, runs: Sequence[NewRun], submission: Submission | None = None, offset: int = 0
 ) -> int:
-    """Returns how many were new.
-
-    A job has id, tenant, queue and need, and may have session, body, definition, numbered and invalid.
-    `entries` has each job's first event, and for an invalid one its last too.
-    """
-    no_room = await lack_of_room(store, len(jobs), sum(map(len, entries)))
-    request: dict[str, Json] = {"jobs": jobs, "no_room": no_room is not None}
+    """Returns how many were new."""
+    entries = [entry for run in runs for entry in run.entries]
+    no_room = await lack_of_room(store, len(runs), sum(map(len, entries)))
+    places: dict[Arrival, int] = {}
+    request: dict[str, Json] = {
+        "ids": [run.id for run in runs],
+        "arrival_of": [places.setdefault(run.arrival, len(places) + 1) for run in runs],
+        "arrivals": [arrival.to_json() for arrival in places],
+        "no_room": no_room is not None,
+    }
     if submission:
         request |= {"batch": submission.batch, "submission": submission.id, "offset": offset}
     answer, _ = await store.call("submit", request, entries)
@@ -114,7 +136,6 @@ async def lack_of_room(store: Store, jobs: int, payload_bytes: int) -> str | Non
     )
 
 
-async def which_exist(store: Store, run_ids: Sequence[str]) -> list[bool]:
-    return [
-        bool(found) for found in await store.do_all([("EXISTS", keys.RUN + run_id) for run_id in run_ids])
-    ]
+async def not_yet_stored(store: Store, runs: Sequence[NewRun]) -> list[NewRun]:
+    found = await store.do_all([("EXISTS", keys.RUN + run.id) for run in runs])
+    return [run for run, exists in zip(runs, found, strict=True) if not exists]

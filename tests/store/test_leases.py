@@ -5,11 +5,12 @@ from redis.exceptions import ResponseError
 
 from fleet.store import controls, leases, scripts, submissions
 from fleet.store.leases import Begin, End, Happened, Wait
+from fleet.store.submissions import Arrival, NewRun
 
 
 async def submit(store, *run_ids):
-    jobs = [{"id": run_id, "tenant": "t", "queue": "q", "need": ""} for run_id in run_ids]
-    return await submissions.submit_chunk(store, jobs, [b"submitted"] * len(jobs))
+    jobs = [NewRun(run_id, Arrival("t", "q"), (b"submitted",)) for run_id in run_ids]
+    return await submissions.submit_chunk(store, jobs)
 
 
 async def claim(store, token, *, takes_suspect=True):

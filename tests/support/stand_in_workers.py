@@ -8,6 +8,7 @@ from unittest import mock
 
 from fleet.store import leases, scripts, submissions, tenants
 from fleet.store.leases import Begin, Bill, End, Happened, Hold
+from fleet.store.submissions import Arrival, NewRun
 
 MODEL = "model:local/small"
 LEASE = timedelta(seconds=30)
@@ -69,8 +70,8 @@ class StandIn:
         ids = [f"{tenant}-{next(self._numbers):07}" for _ in range(count)]
         submission = batch and await self.open_batch(batch, cap, count)
         for start in range(0, count, 1000):
-            jobs = [{"id": id, "tenant": tenant, "queue": "q", "need": need} for id in ids[start:][:1000]]
-            await submissions.submit_chunk(self.store, jobs, [b"job"] * len(jobs), submission, start)
+            jobs = [NewRun(id, Arrival(tenant, "q", need), (b"job",)) for id in ids[start:][:1000]]
+            await submissions.submit_chunk(self.store, jobs, submission, start)
         if submission:
             await submissions.close_submission(self.store, submission)
         return ids

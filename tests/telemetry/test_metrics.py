@@ -5,6 +5,7 @@ from fleet.core import events as e
 from fleet.core.plans import Route
 from fleet.privacy.secrets import SecretFilter
 from fleet.store import leases, submissions, tenants
+from fleet.store.submissions import Arrival, NewRun
 from fleet.telemetry import gauges, metrics
 from fleet.telemetry.telemetry import Telemetry
 from fleet.telemetry.watcher import Stint
@@ -28,8 +29,8 @@ async def scraped(store):
 async def queue_up(store, *jobs):
     """Each job is its id, tenant and queue."""
     for start in range(0, len(jobs), 250):
-        chunk = [{"id": id, "tenant": t, "queue": q, "need": ""} for id, t, q in jobs[start : start + 250]]
-        await submissions.submit_chunk(store, chunk, [b"entry"] * len(chunk))
+        chunk = [NewRun(id, Arrival(t, q), (b"entry",)) for id, t, q in jobs[start : start + 250]]
+        await submissions.submit_chunk(store, chunk)
 
 
 def test_ten_thousand_tenants_and_made_up_tools_leave_the_series_bounded_and_the_totals_right(telemetry):

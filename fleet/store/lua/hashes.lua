@@ -27,6 +27,19 @@ function hashes.set(name, changes)
   if deleted[1] then redis.call('HDEL', name, unpack(deleted)) end
 end
 
+-- New hashes that are all the same. Numbers are spelt once, since Redis is slow to spell them.
+function hashes.create_alike(prefix, ids, fields)
+  local flat = {}
+  for field, value in pairs(fields) do
+    flat[#flat + 1], flat[#flat + 2] = field, type(value) == 'number' and string.format('%d', value) or value
+  end
+  for _, id in ipairs(ids) do
+    local name = prefix .. id
+    cached[name] = nil
+    redis.call('HSET', name, unpack(flat))
+  end
+end
+
 function hashes.delete(name)
   cached[name], increments[name] = nil, nil
   redis.call('DEL', name)

@@ -64,14 +64,19 @@ local function add_woken(id, count)
   lanes.woken[queue] = (lanes.woken[queue] or 0) + count
 end
 
--- `order` keeps the runs that are added in one call in the order of their adding.
-function lanes.add(run, order)
-  local id = lanes.id_of(run)
+-- Runs that go where `run` would. Their rising `orders` place them among all that this call adds.
+function lanes.add_alike(run, ids, orders)
+  local id, ranked = lanes.id_of(run), {}
   local rank = tonumber(run.rank) or NEW + math.max(clock.us, tonumber(lanes.state(id).last) or 0)
-  redis.call('ZADD', key.LANE .. id, rank + (order or 0), run.id)
-  changed[id] = changed[id] or { added = 0, credit = 0 }
-  changed[id].added = changed[id].added + 1
-  if not run.rank then changed[id].last = rank - NEW + (order or 0) + 1 end
+  for index, order in ipairs(orders) do ranked[2 * index - 1], ranked[2 * index] = rank + order, ids[index] end
+  redis.call('ZADD', key.LANE .. id, unpack(ranked))
+  local change = changed[id] or { added = 0, credit = 0 }
+  changed[id], change.added = change, change.added + #ids
+  if not run.rank then change.last = math.max(change.last or 0, rank - NEW + orders[#orders] + 1) end
+end
+
+function lanes.add(run, order)
+  lanes.add_alike(run, { run.id }, { order or 0 })
 end
 
 function lanes.remove(run)

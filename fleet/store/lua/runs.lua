@@ -9,6 +9,15 @@ function runs.get(id)
   return run.status and run or nil
 end
 
+-- Those of the runs that exist, by id. Usually none does, which one command can tell.
+function runs.existing(ids)
+  local names, found = {}, {}
+  for index, id in ipairs(ids) do names[index] = key.RUN .. id end
+  if redis.call('EXISTS', unpack(names)) == 0 then return found end
+  for _, id in ipairs(ids) do found[id] = runs.get(id) end
+  return found
+end
+
 function runs.set(run, changes)
   hashes.set(key.RUN .. run.id, changes)
 end
@@ -34,7 +43,7 @@ function runs.flagged(run, flag)
   return run
 end
 
--- Adds the run to the counts of its status (sign 1), or takes it out of them (sign -1).
+-- Adds the run to the counts of its status (1), or takes it out of them (-1), or adds several like it.
 function runs.tally(run, sign)
   local state, is_root = run.status .. ':' .. (run.reason or ''), not runs.parent_id(run.id)
   if not FINISHED[run.status] then hashes.add(key.COUNTS, state, sign) end
@@ -56,6 +65,15 @@ function runs.create(id, fields)
   runs.set(run, fields)
   runs.tally(run, 1)
   return run
+end
+
+-- Roots whose records are all the same. Returns the first.
+function runs.create_alike(ids, fields)
+  fields.created = clock.ms
+  hashes.create_alike(key.RUN, ids, fields)
+  fields.id = ids[1]
+  runs.tally(fields, #ids)
+  return fields
 end
 
 -- `changes` holds the new status, and whatever else changes with it.

@@ -1,5 +1,6 @@
 -- Accepts a chunk of jobs, whole or not at all. A run's id stands for its job, so sending one
 -- again adds nothing. Each submission to a batch is a new edition, which lists its rows afresh.
+-- Most jobs of a chunk differ only in id and payload, so they share an arrival and are written together.
 
 local batch = request.batch and batches.get(request.batch)
 if batch then
@@ -7,17 +8,10 @@ if batch then
   if redis.call('LLEN', key.BATCH_ROWS .. request.batch) > request.offset then return call.answer({ added = 0 }) end
 end
 
--- A row under an old definition starts again under the new one, unless that could repeat an effect.
-local function is_replaced(run, job)
-  if not batch or run.definition == job.definition then return false end
-  local is_settled = run.status == 'succeeded' or (run.status == 'cancelled' and not run.dropped) or run.forgotten
-  return not (is_settled or run.acted or run.workspace or run.lease)
-end
-
-local arriving = {}
-for _, job in ipairs(request.jobs) do
-  local run = runs.get(job.id)
-  if run and run.body ~= job.body then return call.answer({ refused = 'conflict', run = job.id }) end
+local existing, arriving = runs.existing(request.ids), {}
+for order, id in ipairs(request.ids) do
+  local run, job = existing[id], request.arrivals[request.arrival_of[order]]
+  if run and run.body ~= job.body then return call.answer({ refused = 'conflict', run = id }) end
   if not run and not job.invalid then arriving[job.tenant] = (arriving[job.tenant] or 0) + 1 end
 end
 for tenant, count in pairs(arriving) do
@@ -28,19 +22,31 @@ for tenant, count in pairs(arriving) do
   end
 end
 
-local function create(job, payload, order)
-  local run = runs.create(job.id, {
+local function record_of(job)
+  return {
     status = job.invalid and 'failed' or 'queued', reason = job.invalid and 'invalid_job', invalid = job.invalid and 1,
     tenant = job.tenant, queue = job.queue, need = job.need, session = job.session, body = job.body,
     definition = job.definition, batch = request.batch, edition = batch and batch.edition,
-  })
-  journal.append(run.id, job.invalid and { payload, call.payload() } or { payload })
-  if not job.invalid then lifecycle.admit(run, order) end
-  if not batch then redis.call('ZADD', key.LOOSE_RUNS, clock.ms, run.id) end
+  }
+end
+
+local function create(id, job, order)
+  journal.append(id, call.payloads(job.invalid and 2 or 1))
+  if not batch then redis.call('ZADD', key.LOOSE_RUNS, clock.ms, id) end
+  if job.session then return lifecycle.admit(runs.create(id, record_of(job)), order) end
+  job.ids, job.orders = job.ids or {}, job.orders or {}
+  job.ids[#job.ids + 1], job.orders[#job.orders + 1] = id, order
+end
+
+-- A row under an old definition starts again under the new one, unless that could repeat an effect.
+local function is_replaced(run, job)
+  if not batch or run.definition == job.definition then return false end
+  local is_settled = run.status == 'succeeded' or (run.status == 'cancelled' and not run.dropped) or run.forgotten
+  return not (is_settled or run.acted or run.workspace or run.lease)
 end
 
 local function list_again(run, job)
-  if job.invalid then call.payload() end
+  call.payloads(job.invalid and 2 or 1)
   runs.tally(run, -1)
   runs.set(run, { edition = batch.edition })
   runs.tally(run, 1)
@@ -51,18 +57,24 @@ local function list_again(run, job)
 end
 
 local rows, added = {}, {}
-for order, job in ipairs(request.jobs) do
-  local run, payload = runs.get(job.id), call.payload()
-  if run and is_replaced(run, job) then
+for order, id in ipairs(request.ids) do
+  local run, job = existing[id], request.arrivals[request.arrival_of[order]]
+  if not run then
+    create(id, job, order)
+    added[#added + 1] = id
+  elseif is_replaced(run, job) then
     lifecycle.erase(run)
-    create(job, payload, order)
-  elseif not run then
-    create(job, payload, order)
-    added[#added + 1] = job.id
+    create(id, job, order)
   elseif batch then
     list_again(run, job)
+  else
+    call.payload()
   end
-  rows[order] = job.numbered and '#' .. job.id or job.id
+  rows[order] = job.numbered and '#' .. id or id
+end
+for _, job in ipairs(request.arrivals) do
+  local first = job.ids and runs.create_alike(job.ids, record_of(job))
+  if first and not job.invalid then lanes.add_alike(first, job.ids, job.orders) end
 end
 
 for tenant in pairs(arriving) do redis.call('SADD', key.TENANTS, tenant) end
