@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleet.core.values import Json
 from fleet.toolkit.extensions import Function, HookPoint
-from fleet.toolkit.threads import call_function
+from fleet.toolkit.guests import call_guest
 
 HOOK_SECONDS = 30
 _MOST_UNSEEN = 10_000
@@ -49,7 +49,7 @@ async def ask(function: Function, *arguments: object) -> object:
     """Call users' code for a verdict. Whatever goes wrong in it is a RuntimeError that names it."""
     try:
         async with asyncio.timeout(HOOK_SECONDS):
-            return await call_function(function, *arguments)
+            return await call_guest(function, *arguments, may_wait=True)
     except Exception as error:
         raise RuntimeError(f"{name_of(function)} failed: {describe(error)}") from error
 

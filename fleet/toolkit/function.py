@@ -10,6 +10,7 @@ from fleet.core.plans import OnUnknown, ToolKind, ToolSpec
 from fleet.core.values import Json, map_strings, well_formed
 from fleet.errors import Refused
 from fleet.toolkit import names
+from fleet.toolkit.guests import call_guest
 from fleet.toolkit.protocol import Spawn, ToolContext, ToolError
 from fleet.toolkit.threads import call_function
 
@@ -45,6 +46,7 @@ class FunctionTool(Generic[P, R]):
         self.function = function
         self._signature = Signature(name, function)
         self._run = self._run_async if inspect.iscoroutinefunction(function) else self._run_blocking
+        self._is_built_in = str(getattr(function, "__module__", "")).startswith("fleet_tools.")
         dedupe = options.get("dedupe")
         self.spec = ToolSpec(
             name=name,
@@ -72,7 +74,9 @@ class FunctionTool(Generic[P, R]):
         return f"<tool {self.spec.name}>"
 
     async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json | Spawn:
-        return await call_function(self._run, arguments, context)
+        if self._is_built_in:
+            return await call_function(self._run, arguments, context)
+        return await call_guest(self._run, arguments, context, wraps=self.function, may_wait=False)
 
     def _run_blocking(self, arguments: dict[str, Json], context: ToolContext) -> Any:
         result = self._invoke(arguments, context)

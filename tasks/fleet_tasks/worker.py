@@ -30,6 +30,7 @@ from fleet.telemetry.bystander import declare_tracing
 from fleet.telemetry.health import Health
 from fleet.telemetry.telemetry import Telemetry
 from fleet.telemetry.tracing import Tracing
+from fleet.toolkit import guests
 from fleet.wakeups import Wakeups
 
 T = TypeVar("T")
@@ -96,6 +97,7 @@ class Worker:
         slots: int,
         metrics_port: int | None,
     ) -> Engine:
+        guests.keep_off_this_loop()
         opened = self._opened
         opened.push_async_callback(project.aclose)
         store = await Store(location.url, location.secret_keys).open()

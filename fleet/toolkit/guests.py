@@ -1,0 +1,154 @@
+"""Keeps users' async functions off a worker's own event loop, so that one which blocks cannot stall every run.
+
+One that never awaits needs no loop, and runs on a thread like any sync function. The rest share a
+second loop, because they share clients and pools that are bound to one. While that loop is blocked,
+calls that have not begun are put off. Once it has made a call time out, they go to a spare.
+"""
+
+import asyncio
+import dis
+import inspect
+import logging
+import math
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import lru_cache, partial
+from time import monotonic
+from types import CodeType
+from typing import Any, TypeAlias
+
+from fleet.toolkit.protocol import RetryLater
+from fleet.toolkit.threads import call_function, in_thread
+
+_Work: TypeAlias = Callable[[], Coroutine[Any, Any, Any]]
+
+_PATIENCE_SECONDS = 0.4  # under the grace that follows a tool's timeout, so no call times out unbegun
+_log = logging.getLogger("fleet.tools")
+_guest_loops: dict[asyncio.AbstractEventLoop, list["_GuestLoop"]] = {}
+
+
+def keep_off_this_loop() -> None:
+    _guest_loops[asyncio.get_running_loop()] = []
+
+
+async def call_guest(
+    function: Callable[..., Any], /, *args: Any, wraps: Callable[..., Any] | None = None, may_wait: bool
+) -> Any:
+    """Like `call_function`. Unless it `may_wait`, a call that cannot begin raises RetryLater.
+
+    Args:
+        wraps: The user's own function, if `function` only calls it.
+    """
+    loops, own = _guest_loops.get(asyncio.get_running_loop()), wraps or function
+    if loops is None:
+        return await call_function(function, *args)
+    name = getattr(own, "__name__", type(own).__name__)
+    if not inspect.iscoroutinefunction(function):
+        result = await in_thread(function, *args)
+        if not inspect.isawaitable(result):
+            return result
+        return await _on_a_loop(loops, name, partial(call_function, _awaited, result), may_wait=True)
+    if _needs_no_loop(getattr(own, "__code__", None)):
+        return await in_thread(_finish, function, *args)
+    return await _on_a_loop(loops, name, partial(call_function, function, *args), may_wait=may_wait)
+
+
+@lru_cache(maxsize=1024)
+def _needs_no_loop(code: CodeType | None) -> bool:
+    if code is None or not {"asyncio", "create_task"}.isdisjoint(code.co_names):
+        return False
+    return all(instruction.opname != "YIELD_VALUE" for instruction in dis.get_instructions(code))
+
+
+def _finish(function: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Any:
+    try:
+        function(*args).send(None)
+    except StopIteration as returned:
+        return returned.value
+    raise AssertionError("A function with no await cannot be suspended.")
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+async def _on_a_loop(loops: list["_GuestLoop"], name: str, work: _Work, *, may_wait: bool) -> Any:
+    while True:
+        loop = next((loop for loop in loops if not loop.is_lost), None)
+        if loop is None:
+            loops.append(loop := _GuestLoop())
+        if finished := await loop.run(name, work):
+            return finished.result()
+        if (blocker := loop.blocker()) and not (may_wait or loop.is_lost):
+            raise RetryLater(f"{blocker} is blocking the event loop that this worker's async tools share.")
+
+
+class _GuestLoop:
+    def __init__(self) -> None:
+        import uvloop
+
+        self._loop = uvloop.new_event_loop()
+        self._tasks: dict[Future[Any], asyncio.Task[None]] = {}
+        self._owes_cancel_since = math.inf
+        self._named: set[str] = set()
+        threading.Thread(target=self._serve, name="fleet-guests", daemon=True).start()
+
+    @property
+    def is_lost(self) -> bool:
+        """It is still blocked after a call on it was given up."""
+        return monotonic() - self._owes_cancel_since > _PATIENCE_SECONDS
+
+    def blocker(self) -> str | None:
+        task = asyncio.current_task(self._loop)
+        if task is None:
+            return None
+        name = task.get_name() if task in list(self._tasks.values()) else "A task that a function started"
+        if name not in self._named:
+            self._named.add(name)
+            _log.warning("%s blocks its event loop. Move what blocks into asyncio.to_thread.", name)
+        return name
+
+    async def run(self, name: str, work: _Work) -> "asyncio.Future[Any] | None":
+        """Returns how the work ended, or None if it did not begin in time, and now never will."""
+        call: Future[Any] = Future()
+        ended = asyncio.wrap_future(call)
+        self._loop.call_soon_threadsafe(self._begin, call, name, work)
+        try:
+            await asyncio.wait([ended], timeout=_PATIENCE_SECONDS)
+            if call.cancel():
+                return None
+            await asyncio.wait([ended])
+        except asyncio.CancelledError:
+            ended.cancel()
+            if not call.cancel():
+                self._owes_cancel_since = min(self._owes_cancel_since, monotonic())
+                self._loop.call_soon_threadsafe(self._cancel, call)
+            raise
+        return ended
+
+    def _serve(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a function started
+                self._loop.run_forever()
+
+    def _begin(self, call: Future[Any], name: str, work: _Work) -> None:
+        if not call.cancelled():
+            task = self._tasks[call] = self._loop.create_task(self._perform(call, work), name=name)
+            task.add_done_callback(lambda _: self._tasks.pop(call))
+
+    async def _perform(self, call: Future[Any], work: _Work) -> None:
+        if not call.set_running_or_notify_cancel():
+            return
+        try:
+            call.set_result(await work())
+        except Exception as error:
+            call.set_exception(error)
+        except BaseException as error:
+            call.set_exception(RuntimeError(f"The function raised {error!r}."))
+
+    def _cancel(self, call: Future[Any]) -> None:
+        self._owes_cancel_since = math.inf
+        if task := self._tasks.get(call):
+            task.cancel()

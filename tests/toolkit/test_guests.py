@@ -1,0 +1,143 @@
+"""Users' functions in a worker: where each runs, and what becomes of the others when one blocks."""
+
+import asyncio
+import sys
+import threading
+
+import pytest
+
+from fleet import RetryLater, ToolContext, tool
+from fleet.toolkit import guests
+
+
+@pytest.fixture(autouse=True)
+async def in_a_worker():
+    guests.keep_off_this_loop()
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def call(function):
+    return asyncio.create_task(tool(function, name="guest").call({}, ToolContext()))
+
+
+async def which_loop():
+    await asyncio.sleep(0)
+    return id(asyncio.get_running_loop())
+
+
+async def start_blocking(release):
+    entered = threading.Event()
+
+    async def hog():
+        await asyncio.sleep(0)
+        entered.set()
+        release.wait()
+        return "let go"
+
+    blocked = call(hog)
+    await asyncio.to_thread(entered.wait)
+    return blocked
+
+
+async def test_tools_and_hooks_that_await_share_one_loop_that_is_not_the_workers():
+    hook = guests.call_guest(which_loop, may_wait=True)
+    loops = {await call(which_loop), await call(lambda: which_loop()), await hook}
+    assert len(loops) == 1 and id(asyncio.get_running_loop()) not in loops
+
+
+async def test_a_function_that_starts_a_task_without_awaiting_has_the_loop():
+    async def fire_and_forget():
+        return id(asyncio.create_task(asyncio.sleep(0)).get_loop())
+
+    assert await call(fire_and_forget) == await call(which_loop)
+
+
+async def test_async_functions_that_never_await_block_nobody(release):
+    together = threading.Barrier(21)
+
+    async def meet():
+        together.wait(60)
+        release.wait()
+        return "met"
+
+    blocked = [call(meet) for _ in range(20)]
+    await asyncio.to_thread(together.wait, 60)
+    assert await call(which_loop)
+    release.set()
+    assert await asyncio.gather(*blocked) == ["met"] * 20
+
+
+async def test_a_call_behind_a_blocker_is_put_off_and_never_begins(release, caplog):
+    begun = []
+
+    async def send():
+        begun.append(await which_loop())
+
+    blocked = await start_blocking(release)
+    hook = asyncio.create_task(guests.call_guest(which_loop, may_wait=True))
+    with pytest.raises(RetryLater, match="hog is blocking"):
+        await call(send)
+    release.set()
+    assert await blocked == "let go"
+    assert await hook == await call(which_loop)
+    assert begun == [] and "hog blocks its event loop" in caplog.text
+
+
+async def test_a_loop_that_is_blocked_past_a_timeout_has_a_spare_until_it_is_free(release):
+    first = await call(which_loop)
+    blocked = await start_blocking(release)
+    blocked.cancel()
+    assert await guests.call_guest(which_loop, may_wait=True) != first
+    release.set()
+    async with asyncio.timeout(60):
+        while await call(which_loop) != first:
+            pass
+
+
+async def test_a_timeout_cancels_the_function_even_if_it_goes_on_regardless():
+    waiting, cancelled = threading.Event(), threading.Event()
+
+    async def stubborn():
+        try:
+            waiting.set()
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            cancelled.set()
+            await asyncio.sleep(3600)
+
+    hung = call(stubborn)
+    await asyncio.to_thread(waiting.wait)
+    hung.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await hung
+    assert await asyncio.to_thread(cancelled.wait, 60)
+
+
+@pytest.mark.parametrize("error", [SystemExit(3), KeyboardInterrupt(), asyncio.CancelledError()])
+async def test_nothing_that_a_function_raises_ends_the_loop(error):
+    async def leave():
+        await asyncio.sleep(0)
+        raise error
+
+    before = await call(which_loop)
+    with pytest.raises(RuntimeError, match=type(error).__name__):
+        await call(leave)
+    assert await call(which_loop) == before
+
+
+async def test_a_task_that_a_function_started_cannot_end_the_loop():
+    async def leave():
+        sys.exit(3)
+
+    async def start_leaving():
+        await asyncio.wait([asyncio.create_task(leave())])
+        return await which_loop()
+
+    async with asyncio.timeout(60):
+        assert await call(start_leaving) == await call(which_loop)
