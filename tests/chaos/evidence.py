@@ -1,8 +1,7 @@
 """What the judge is given: plain records, taken from the provider, the tools, the collector and the disk."""
 
-import json
+import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import fleet
@@ -10,6 +9,8 @@ from fleet.store.codec import Codec
 from tests.chaos import model
 from tests.chaos.workload import TENANT
 from tests.support.rig import PRICE, SECRET_KEY
+
+_ERROR = re.compile(r'"level":"(error|critical)"|^Traceback')
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,11 @@ def read_journals(rig, run_ids):
 
 
 def logged_errors(rig):
+    """Celery is right to complain while Redis is away. Any other error is a fault in Fleet."""
     for number, worker in enumerate(rig.workers):
         for line in worker.log.splitlines():
-            with suppress(ValueError):
-                if "error" in line and json.loads(line)["level"] == "error" and '"event":"fleet' in line:
-                    yield f"worker-{number} logged {line[:400]}"
+            if _ERROR.search(line) and "consumer: Cannot connect" not in line:
+                yield f"worker-{number} logged {line[:600]}"
 
 
 def gather(chaos):
