@@ -6,7 +6,9 @@ BIN := .venv/bin
 
 .PHONY: install test lint demo bench chaos
 
+# An editable install has no bytecode, and where Python may not write it, every start would compile Fleet.
 install: .venv/.installed
+	@$(BIN)/python -m compileall -q fleet tasks tools
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fleet.api.bodies import JSON, JSON_LINES
 from fleet.api.errors import invalid
-from fleet.core.jobs import Artifact, Status
+from fleet.core.jobs import Artifact
+from fleet.core.status import Status
 from fleet.core.values import Json
 
 M = TypeVar("M", bound=BaseModel)

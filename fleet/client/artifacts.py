@@ -10,7 +10,7 @@ from typing import BinaryIO
 from fleet.core.jobs import Artifact
 from fleet.core.lineage import root_id
 from fleet.errors import Refused
-from fleet.store.runs import Standing
+from fleet.store.journals import Standing
 from fleet.toolkit.workspace import Workspaces, open_file, open_folder
 
 _BLOCK_BYTES = 1 << 20

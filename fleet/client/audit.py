@@ -16,7 +16,7 @@ from fleet.core.values import Json
 from fleet.perform.context import hides
 from fleet.privacy.masker import Masker
 from fleet.privacy.vault import Vault
-from fleet.store import runs, tenants
+from fleet.store import journals, runs, tenants
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
 
@@ -51,7 +51,7 @@ class Audit:
         masker = await self._masker(record, vault)
         async for run_id in self._descend(record.id):
             narrator = Narrator(run_id, self._project.secrets)
-            journal = await runs.read_journal(self._store, run_id)
+            journal = await journals.read_journal(self._store, run_id)
             events = [await narrator.tell(self._definitions, entry) for entry in journal]
             if masker:
                 if not record.finished:  # its vault may have grown since it was read
@@ -69,7 +69,7 @@ class Audit:
 
     async def _masker(self, record: runs.Record, vault: Vault) -> Masker | None:
         """If any run of the tree masks, or will once it starts."""
-        events = [entry.event for entry in await runs.read_journal(self._store, root_id(record.id), 0, 3)]
+        events = [entry.event for entry in await journals.read_journal(self._store, root_id(record.id), 0, 3)]
         if not events:
             return None
         submitted = cast(Submitted, events[0])

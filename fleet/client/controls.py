@@ -12,7 +12,7 @@ from fleet.core.events import Entry, Finished, Submitted
 from fleet.core.jobs import Job
 from fleet.core.lineage import parent_id, root_id
 from fleet.errors import Refused
-from fleet.store import controls, keys, leases, runs, tenants
+from fleet.store import controls, journals, keys, leases, runs, tenants
 from fleet.store.connection import Store
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -
         records = await with_revisions(store, chosen)
         unfinished.update(record.id for record in records if not record.finished)
         ids = [record.id for record in records if record.finished and not record.forgotten]
-        standings = [s for s in await runs.read_standings(store, ids, with_jobs=True) if s]
+        standings = [s for s in await journals.read_standings(store, ids, with_jobs=True) if s]
         if standings:
             forgotten += await controls.forget_if_finished(
                 store, {s.record.id: _remains(s) for s in standings}
@@ -141,7 +141,7 @@ async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -
     return forgotten, len(unfinished)
 
 
-def _remains(standing: runs.Standing) -> Sequence[Entry]:
+def _remains(standing: journals.Standing) -> Sequence[Entry]:
     """All that is kept of a forgotten run: its id, how it ended and what it cost."""
     job, record = standing.job, standing.record
     assert job

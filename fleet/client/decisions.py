@@ -8,7 +8,7 @@ from fleet.core.events import Asked, Decided
 from fleet.core.tools import matches
 from fleet.core.values import Json
 from fleet.errors import Conflict, NotFound, Refused
-from fleet.store import controls, runs
+from fleet.store import controls, journals, runs
 from fleet.store.connection import Store
 
 
@@ -37,7 +37,7 @@ async def waiting(store: Store, selection: Selection) -> AsyncIterator[Waiting]:
         if selection.run_id:
             run_ids = [run_id for run_id in run_ids if f"{run_id}.".startswith(f"{selection.run_id}.")]
         records = [record for record in await runs.read_records(store, run_ids) if selection.admits(record)]
-        for record, entry in await runs.read_questions(store, records):
+        for record, entry in await journals.read_questions(store, records):
             asked = entry.event
             if isinstance(asked, Asked) and matches(asked.tool, [selection.tool or "*"]):
                 yield Waiting(
@@ -68,7 +68,7 @@ async def decide(
     run_id, _, position = waiting_id.rpartition(":")
     is_position = position.isascii() and position.isdecimal() and len(position) < 10
     records = await runs.read_records(store, [run_id]) if is_position else []
-    journal = await runs.read_journal(store, run_id, int(position)) if records else []
+    journal = await journals.read_journal(store, run_id, int(position)) if records else []
     if (
         not journal
         or not isinstance(asked := journal[0].event, Asked)

@@ -18,7 +18,7 @@ from fleet.core.usage import Usage
 from fleet.core.values import Json
 from fleet.privacy.secrets import SecretFilter
 from fleet.privacy.vault import Vault
-from fleet.store import memory, runs
+from fleet.store import journals, memory, runs
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
 from fleet.store.live import Channels
@@ -130,7 +130,7 @@ class Narrator:
 
 async def read_events(store: Store, definitions: Definitions, run_id: str) -> list[RunEvent]:
     narrator = Narrator(run_id)
-    return [await narrator.tell(definitions, entry) for entry in await runs.read_journal(store, run_id)]
+    return [await narrator.tell(definitions, entry) for entry in await journals.read_journal(store, run_id)]
 
 
 async def follow_events(
@@ -142,7 +142,7 @@ async def follow_events(
     async with channels.listen(run_id, to_steps=True) as listener:
         while True:
             record = (await run_standing(store, run_id)).record
-            for entry in await runs.read_journal(store, run_id, narrator.position):
+            for entry in await journals.read_journal(store, run_id, narrator.position):
                 event = await narrator.tell(definitions, entry)
                 if narrator.position - 1 <= after:
                     continue

@@ -7,7 +7,7 @@ from fleet.client.results import explained
 from fleet.client.selection import Selection, selected
 from fleet.core.jobs import Result
 from fleet.core.values import Json
-from fleet.store import runs
+from fleet.store import journals, runs
 from fleet.store.connection import Store
 
 
@@ -22,7 +22,7 @@ async def list_runs(store: Store, selection: Selection, most: int | None) -> Asy
     async with aclosing(selected(store, selection)) as chunks:
         async for records in chunks:
             ids = [record.id for record in records][: None if most is None else most - count]
-            standings = [standing for standing in await runs.read_standings(store, ids) if standing]
+            standings = [standing for standing in await journals.read_standings(store, ids) if standing]
             for standing, result in zip(standings, await explained(store, standings), strict=True):
                 yield listed(standing.record, result)
             count += len(standings)

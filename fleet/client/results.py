@@ -11,8 +11,9 @@ from fleet.errors import NotFound
 from fleet.store import lanes
 from fleet.store.batches import batch_rows
 from fleet.store.connection import Store
+from fleet.store.journals import Standing, read_standings
 from fleet.store.live import Channels
-from fleet.store.runs import CHUNK, Standing, read_records, read_standings
+from fleet.store.runs import CHUNK, read_records
 
 _MOST_PENDING = 20 * CHUNK
 

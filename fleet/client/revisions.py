@@ -15,7 +15,7 @@ from fleet.core.events import Submitted
 from fleet.core.jobs import Job
 from fleet.core.lineage import Feedback, Revision, parent_id, revision_id, revision_number, root_id
 from fleet.errors import Conflict, Refused
-from fleet.store import runs
+from fleet.store import journals, runs
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
 
@@ -52,7 +52,7 @@ async def plan_rework(store: Store, run_id: str, feedback: str) -> Rework:
         raise Refused(f"{run_id} is a child of {root_id(run_id)}, and only a job's own turn can be reworked.")
     latest = max((record.id for record in await with_revisions(store, [named])), key=revision_number)
     standing = await run_standing(store, latest)
-    submitted = cast(Submitted, (await runs.read_journal(store, latest, 0, 0))[0].event)
+    submitted = cast(Submitted, (await journals.read_journal(store, latest, 0, 0))[0].event)
     if obstacle := _obstacle(standing, submitted):
         raise Refused(f"Run {latest} cannot be reworked: {obstacle}")
 
@@ -71,7 +71,7 @@ async def plan_rework(store: Store, run_id: str, feedback: str) -> Rework:
     )
 
 
-def _obstacle(standing: runs.Standing, submitted: Submitted) -> str | None:
+def _obstacle(standing: journals.Standing, submitted: Submitted) -> str | None:
     record, job = standing.record, submitted.job
     if record.forgotten:
         return "its content was erased by fleet forget."

@@ -8,7 +8,7 @@ from fleet.client.results import explained
 from fleet.core.events import Asked
 from fleet.core.tools import matches
 from fleet.errors import NotFound
-from fleet.store import batches, runs
+from fleet.store import batches, journals, runs
 from fleet.store.connection import Store
 
 
@@ -48,7 +48,7 @@ async def selected(
             records = await _as_reported(store, records)
         records = [record for record in records if selection.admits(record)]
         if selection.tool:
-            asked = await runs.read_questions(store, records)
+            asked = await journals.read_questions(store, records)
             records = [
                 r for r, q in asked if isinstance(q.event, Asked) and matches(q.event.tool, [selection.tool])
             ]
@@ -59,7 +59,7 @@ async def selected(
 async def _as_reported(store: Store, records: list[runs.Record]) -> list[runs.Record]:
     """With the status and reason of their result rows, in which a run whose lane is asleep is waiting."""
     held_up = [record.id for record in records if record.status in ("queued", "waiting")]
-    standings = [standing for standing in await runs.read_standings(store, held_up) if standing]
+    standings = [standing for standing in await journals.read_standings(store, held_up) if standing]
     reported = {
         standing.record.id: replace(standing.record, status=result.status, reason=result.stop_reason)
         for standing, result in zip(standings, await explained(store, standings), strict=True)

@@ -13,7 +13,7 @@ from fleet.core.lineage import parent_id, root_id
 from fleet.core.plans import Agent
 from fleet.core.values import Json
 from fleet.privacy.secrets import SecretFilter
-from fleet.store import runs
+from fleet.store import journals, runs
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions
 from fleet.telemetry.ids import trace_id
@@ -60,7 +60,7 @@ async def read_story(store: Store, run_id: str, secrets: SecretFilter) -> Story:
     standing = await run_standing(store, run_id, with_job=True)
     [result], record = await explained(store, [standing]), standing.record
     narrator, definitions = Narrator(run_id, secrets), Definitions(store)
-    journal = await runs.read_journal(store, run_id)
+    journal = await journals.read_journal(store, run_id)
     events = [await narrator.tell(definitions, entry) for entry in journal]
     run, root = narrator.run, await run_standing(store, root_id(run_id), with_job=True)
     transcript = run.attempt.transcript if run and run.attempt and isinstance(run.plan, Agent) else []
@@ -76,7 +76,7 @@ async def read_story(store: Store, run_id: str, secrets: SecretFilter) -> Story:
 
 
 async def _branch(store: Store, run_id: str, result: Result) -> Branch:
-    for entry in await runs.read_journal(store, run_id, 0, 0):
+    for entry in await journals.read_journal(store, run_id, 0, 0):
         submitted = cast(Submitted, entry.event)
         target = submitted.job.target
         return Branch(run_id, result, str(target) if target else None, submitted.lineage.stage)
@@ -96,7 +96,7 @@ async def _grow(store: Store, tree: Branch) -> None:
         by_interest = sorted(records, key=lambda r: (r.status != "failed", r.status == "succeeded"))
         chosen = {record.id for record in by_interest[:room]}
         branch.omitted = dict(Counter(record.status for record in by_interest[room:]))
-        found = await runs.read_standings(store, [record.id for record in records if record.id in chosen])
+        found = await journals.read_standings(store, [record.id for record in records if record.id in chosen])
         standings = [standing for standing in found if standing]
         for standing, result in zip(standings, await explained(store, standings), strict=True):
             branch.children.append(await _branch(store, standing.record.id, result))

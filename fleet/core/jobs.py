@@ -7,11 +7,11 @@ from typing import Literal, TypeAlias
 from fleet.core.limits import NO_LIMITS, Limits
 from fleet.core.messages import Message
 from fleet.core.plans import Target
+from fleet.core.status import Status
 from fleet.core.usage import Usage
 from fleet.core.values import Json, value
 
 Wire: TypeAlias = Literal["anthropic", "openai-responses", "openai-chat"]
-Status: TypeAlias = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 
 DEFAULT_TENANT = "default"
 _NAME = re.compile(r"[^|*\s\x00-\x1f\x7f](?:[^|\x00-\x1f\x7f]{0,198}[^|\s\x00-\x1f\x7f])?")

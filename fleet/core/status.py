@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from fleet.core.jobs import Status
+Status: TypeAlias = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 
 TRANSITIONS: dict[Status, tuple[Status, ...]] = {
     "queued": ("running", "cancelled"),

@@ -19,8 +19,8 @@ from fleet.perform.step import DeltaKind
 from fleet.privacy.vault import Vault
 from fleet.store import leases, memory
 from fleet.store.connection import Store
+from fleet.store.journals import read_standings
 from fleet.store.leases import Begin, Claim, Committed, End, Happened, Wait
-from fleet.store.runs import read_standings
 from fleet.telemetry.watcher import Stint, Watcher
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from fleet.core.lineage import child_id
 from fleet.core.state import Run
 from fleet.store.codec import Unreadable
 from fleet.store.connection import Store
-from fleet.store.runs import read_standings
+from fleet.store.journals import read_standings
 
 
 async def events_of(store: Store, run: Run, signals: Mapping[str, bytes]) -> list[e.Event]:

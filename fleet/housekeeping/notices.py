@@ -8,7 +8,7 @@ from fleet.core.events import Asked, Submitted
 from fleet.core.lineage import parent_id
 from fleet.core.usage import to_dollars
 from fleet.core.values import Json
-from fleet.store import runs, tenants
+from fleet.store import journals, runs, tenants
 from fleet.store.batches import read_batch
 from fleet.store.connection import Store
 
@@ -38,8 +38,8 @@ async def event_of(store: Store, notice: Notice) -> dict[str, Json] | None:
 
 
 async def _run(store: Store, run_id: str) -> dict[str, Json] | None:
-    [standing] = await runs.read_standings(store, [run_id])
-    if standing is None or not (first := await runs.read_journal(store, run_id, 0, 0)):
+    [standing] = await journals.read_standings(store, [run_id])
+    if standing is None or not (first := await journals.read_journal(store, run_id, 0, 0)):
         return None
     submitted = cast(Submitted, first[0].event)
     target = submitted.job.target
@@ -55,7 +55,7 @@ async def _run(store: Store, run_id: str) -> dict[str, Json] | None:
 async def _question(store: Store, waiting_id: str) -> dict[str, Json] | None:
     run_id, _, position = waiting_id.rpartition(":")
     records = await runs.read_records(store, [run_id])
-    entries = await runs.read_journal(store, run_id, int(position), int(position))
+    entries = await journals.read_journal(store, run_id, int(position), int(position))
     if not (records and entries and isinstance(asked := entries[0].event, Asked)):
         return None
     return {

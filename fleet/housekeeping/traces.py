@@ -9,7 +9,7 @@ from fleet.core.events import Submitted
 from fleet.store import keys, outbox
 from fleet.store.codec import Unreadable
 from fleet.store.definitions import Definitions
-from fleet.store.runs import read_journal
+from fleet.store.journals import read_journal
 
 if TYPE_CHECKING:
     from fleet.telemetry.exporter import Exporter

@@ -2,7 +2,7 @@
 
 from fleet.core.values import as_text, to_json
 from fleet.project.project import Project
-from fleet.store import runs
+from fleet.store import journals, runs
 from fleet.store.connection import Store
 from fleet.telemetry import logs
 from fleet.toolkit.commands import run_command
@@ -22,7 +22,7 @@ async def report_failure(store: Store, project: Project, run_id: str) -> None:
     """A command that fails is logged and not run again, since it may have had its effect."""
     if not any(r.status == "failed" and not r.batch for r in await runs.read_records(store, [run_id])):
         return
-    [standing] = await runs.read_standings(store, [run_id])
+    [standing] = await journals.read_standings(store, [run_id])
     if standing is None or triggered_run_id(store, standing.result.id) != run_id:
         return
     result = standing.result

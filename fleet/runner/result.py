@@ -8,8 +8,9 @@ from fleet.batch.chat import chat_form
 from fleet.client.decisions import Waiting
 from fleet.core import events as e
 from fleet.core.contracts import parse_json
-from fleet.core.jobs import Artifact, Status
+from fleet.core.jobs import Artifact
 from fleet.core.state import Run
+from fleet.core.status import Status
 from fleet.core.templates import MISSING
 from fleet.core.usage import Usage
 from fleet.core.values import Json

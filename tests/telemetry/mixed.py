@@ -4,7 +4,7 @@ import asyncio
 
 from fleet.store import keys
 from fleet.store.connection import Store
-from fleet.store.runs import read_journal
+from fleet.store.journals import read_journal
 from tests.support.provider_server import Answer
 from tests.support.redis_server import free_port
 from tests.support.rig import SECRET_KEY
