@@ -8,7 +8,7 @@ about twenty bytes for each id.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from fleet.batch.columns import Columns, check_prompt_paths, id_column, picked_f
 from fleet.batch.csv_reader import CsvReader
 from fleet.batch.json_reader import JsonReader
 from fleet.batch.records import InputFormat, Reader, ReadOptions, Record
-from fleet.batch.rows import RowDefaults, own_id, parse_row
+from fleet.batch.rows import RowDefaults, field_name, own_id, parse_row
 from fleet.batch.source import Source, UnreadableFile, open_source
 from fleet.core.jobs import Job
 from fleet.core.values import Json
@@ -47,7 +47,7 @@ class Row:
     named: bool  # whether the id is its own, and not its number
     job: Job | None
     fault: str | None
-    raw: Json  # a bad row as far as it could be read; None for a good one
+    raw: Json  # a bad row's input, as far as it could be read; None for a good one
 
 
 def read_jobs(source: Path | None, options: ReadOptions) -> Iterator[Row]:
@@ -150,12 +150,12 @@ def _rows(
     picks = options.id_column or options.tenant_column or options.pii_columns or options.required_paths
     for number, (line, data, fault) in enumerate(records, 1):
         job, row = None, data
+        if tabular and isinstance(data, dict) and (columns or fault is None):
+            columns = columns or table_columns(data, options)
+            row = columns.job_row(data)
         if fault is None:
             try:
-                if tabular:
-                    columns = columns or table_columns(data, options)
-                    row = columns.job_row(data)
-                elif picks:
+                if picks and not tabular:
                     row = picked_from_object(data, options)
                 job = parse_row(row, options.defaults, number)
                 if options.required_paths and not tabular:
@@ -172,7 +172,9 @@ def _rows(
         row_id = given or str(number)
         if earlier := ids.add(row_id, line, named=given is not None):
             job, fault = None, fault or _repeated(row_id, earlier, unit, named=given is not None)
-        yield Row(number, line, row_id, given is not None, job, fault, None if job else _storable(data))
+        yield Row(
+            number, line, row_id, given is not None, job, fault, None if job else _input_of_bad_row(row)
+        )
 
 
 def _id_of_bad_row(data: Json, options: ReadOptions) -> str | None:
@@ -181,10 +183,16 @@ def _id_of_bad_row(data: Json, options: ReadOptions) -> str | None:
     return own_id(data)
 
 
-def _storable(data: Json) -> Json:
-    with suppress(InvalidRow):
-        return plain_json(data)
-    return None
+def _input_of_bad_row(row: Json) -> Json:
+    """In the shape that a good row's has, so that it falls in the same columns of the results."""
+    try:
+        row = plain_json(row)
+    except InvalidRow:
+        return None
+    if not isinstance(row, dict):
+        return row
+    rest = {key: item for key, item in row.items() if field_name(key) != "id"}
+    return next((item for key, item in rest.items() if field_name(key) == "input"), rest)
 
 
 def _repeated(row_id: str, earlier: tuple[int, bool], unit: str, *, named: bool) -> str:

@@ -7,6 +7,7 @@ batch file; or any other object, which is itself the input. Nothing that a row s
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 
 from fleet.batch.chat import parse_messages
@@ -149,6 +150,12 @@ def _fields_of(row: dict[str, Json]) -> dict[str, Json]:
         raise InvalidRow('"id" is given twice, in different spellings. Keep one.')
     if len(rest) > 1 and names.keys() <= _FIELDS:
         raise InvalidRow('The row has only settings, and nothing to work on. Give it an "input".')
+    others = [key for key in rest if field_name(key) not in _FIELDS]
+    if len(rest) > len(others) == 1 and get_close_matches(field_name(others[0]), ["input"], cutoff=0.8):
+        raise InvalidRow(
+            f'The row has settings, and {quoted(others[0])} where "input" would be. '
+            'Rename it, or move the whole row into "input".'
+        )
     fields = {"id": names.get("id"), "input": rest}
     # Here these two are data like the rest. But if they were meant as settings, ignoring them would leak.
     if names.get("anonymize") is True:

@@ -143,4 +143,4 @@ class Direct:
     async def _targets(self, target: Target | None) -> Targets:
         unpublished = self.project and not (target and await self.definitions.published(target))
         project = await self.project() if self.project and unpublished else None
-        return Targets(self.store, project, definitions=self.definitions)
+        return Targets(self.store, project, definitions=self.definitions, asker=self.tenant)

@@ -9,7 +9,7 @@ from fleet.core.limits import DEFAULT_LIMITS
 from fleet.core.plans import Agent, Definition, Route, Target
 from fleet.errors import NotFound, Refused
 from fleet.project.overrides import completed, require_routes, with_overrides
-from fleet.store import leases
+from fleet.store import leases, tenants
 from fleet.store.connection import Store
 from fleet.store.definitions import Definitions, content_hash
 
@@ -53,8 +53,13 @@ class Targets:
         *,
         definitions: Definitions | None = None,
         runs_here: bool = False,
+        asker: str | None = None,
     ) -> None:
-        """`runs_here` means that the workers have this process's environment, and so its keys."""
+        """`runs_here` means that the workers have this process's environment, and so its keys.
+
+        `asker` is a tenant that is not to learn the names of what it may not run.
+        """
+        self._asker = asker
         self.project = project
         self.checks_keys = True
         self._store, self._overrides, self.runs_here = store, overrides, runs_here
@@ -91,7 +96,12 @@ class Targets:
             provider = provider or ("anthropic" if job.request.wire == "anthropic" else "openai")
             resolved = self._bare(f"{job.request.wire} request for {own}", provider, model or own, None)
         elif job.target:
-            resolved = await self._named(job.target)
+            try:
+                resolved = await self._named(job.target)
+            except NotFound:
+                if allowed := await self._allowed():
+                    raise NotFound(f'There is no {job.target.kind} "{job.target.name}". {allowed}') from None
+                raise
         elif prompt is not None or model:
             resolved = self._bare("prompt", provider, model, prompt)
         else:
@@ -138,7 +148,16 @@ class Targets:
             await self._definitions.catalog() if self._definitions and not self.runs_here else []
         )
 
+    async def _allowed(self) -> str | None:
+        if self._store is None or self._asker is None:
+            return None
+        [tenant] = await tenants.read_tenants(self._store, [self._asker])
+        patterns = tenant.policy.agents
+        return None if patterns is None else f"You may run {', '.join(patterns) or 'nothing'}."
+
     async def _choices(self) -> str:
+        if allowed := await self._allowed():
+            return allowed
         if known := await self._known():
             return f"There {'is' if len(known) == 1 else 'are'}: {', '.join(map(str, known[:20]))}."
         return "There is no project here and no worker has published one: run fleet init, or start a worker."

@@ -94,6 +94,15 @@ def test_errors_come_back_as_their_own_classes(served, acme, new_tenant):
         client.waiting()
 
 
+@pytest.mark.parametrize("agent", ["refundr", None])
+def test_a_refusal_names_no_agent_that_the_tenant_may_not_run(new_tenant, agent):
+    client = new_tenant(agents=["echo"]).client
+    for submit in (client.submit, client.submit_batch):
+        with pytest.raises(Refused, match="You may run echo") as refusal:
+            submit({"text": "hi"} if submit == client.submit else ["hi"], agent=agent)
+        assert "refunder" not in str(refusal.value)
+
+
 def test_a_server_that_is_not_there_is_reported_at_once():
     client = fleet.Client(url=f"http://127.0.0.1:{free_port()}", api_key="key")
     with client, pytest.raises(Unavailable, match="fleet serve"):

@@ -287,7 +287,22 @@ def test_bad_rows_of_a_table_keep_their_ids_lines_and_cells(read):
         '"a" is already used on line 2',
     ]
     assert all(cause in row.fault for cause, row in zip(causes, rows[1:6], strict=True))
-    assert rows[1].raw == {"id": "b", "input": "one", "column_3": "more"}
+    assert rows[1].raw == {"input": "one", "column_3": "more"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "ID,text\na,one\na,one\n"),
+        ("a.csv", "ID,Input\na,one\na,one\n"),
+        ("a.jsonl", '{"ID": "a", "text": "one"}\n' * 2),
+        ("a.jsonl", '{"ID": "a", "Input": {"text": "one"}, "tenant": "t"}\n' * 2),
+    ],
+)
+def test_a_bad_row_keeps_its_input_in_the_shape_of_a_good_rows(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    good, repeated = read_jobs(tmp_path / name, ReadOptions(RowDefaults()))
+    assert repeated.fault and repeated.raw == good.job.input
 
 
 def test_a_repeated_id_is_found_among_many_and_nothing_else_is():

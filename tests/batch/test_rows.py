@@ -140,6 +140,7 @@ def test_lone_surrogates_are_replaced_everywhere_and_nul_is_kept():
         ({"input": " \n"}, "input is empty"),
         ({"input": {}}, "input is empty"),
         ({"id": "a", "agent": "b", "tenant": "c"}, "only settings"),
+        ({"inptu": "x", "agent": "b"}, '"inptu" where "input" would be'),
         ({"input": 5}, "input is 5. It must be text or an object"),
         ({"input": "x", "messages": [HELLO]}, 'both "input" and "messages"'),
         ({"input": "x", "Input": "y"}, "given twice"),
