@@ -61,7 +61,7 @@ async def _owed(
 ) -> _Owed | None:
     """None if the run's items are to be looked at again later."""
     store, grace_ms = exporter.store, round(exporter.grace_seconds * 1000)
-    (lease, batch), due_times = await store.do_all(
+    (lease, batch), due_times = await store.read_all(
         [("HMGET", keys.RUN + run_id, "lease", "batch"), ("ZMSCORE", keys.OUTBOX + outbox.TRACES, *items)]
     )
     # Any other was released a moment ago, and its own worker is sending it.

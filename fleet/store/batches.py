@@ -31,7 +31,9 @@ class BatchRecord:
 
 
 async def read_batch(store: Store, name: str) -> BatchRecord | None:
-    stored = await store.do_all([("HGETALL", keys.BATCH + name), ("HGETALL", f"{keys.ACCOUNT}batch:{name}")])
+    stored = await store.read_all(
+        [("HGETALL", keys.BATCH + name), ("HGETALL", f"{keys.ACCOUNT}batch:{name}")]
+    )
     fields, account = map(text_fields, stored)
     if not fields:
         return None

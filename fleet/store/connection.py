@@ -60,10 +60,17 @@ class Store:
             async with asyncio.timeout(REPLY_SECONDS), self._turns:
                 return await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
 
-    async def do_all(self, commands: Sequence[Command]) -> list[Any]:
-        """In one round trip, with nothing else happening between them."""
+    async def read_all(self, commands: Sequence[Command]) -> list[Any]:
+        """Like `do_all`. A full Redis refuses even a transaction that only reads, so there they go singly."""
+        try:
+            return await self.do_all(commands)
+        except OverCapacity:
+            return await self.do_all(commands, atomic=False)
+
+    async def do_all(self, commands: Sequence[Command], *, atomic: bool = True) -> list[Any]:
+        """In one round trip and, if `atomic`, with nothing else happening between them."""
         with self.translating_errors():
-            pipeline = self.redis.pipeline(transaction=True)
+            pipeline = self.redis.pipeline(transaction=atomic)
             for command in commands:
                 pipeline.execute_command(*command)
             async with asyncio.timeout(REPLY_SECONDS), self._turns:

@@ -37,7 +37,7 @@ async def decide_if_asked(store: Store, run_id: str, decision: Decided) -> bool:
 
 async def decision_on(store: Store, run_id: str, question: int) -> Decided | None:
     """The decision that was made, whether or not the run has read it yet."""
-    unread, journal = await store.do_all(
+    unread, journal = await store.read_all(
         [
             ("HGET", keys.INBOX + run_id, f"decision:{question}"),
             ("LRANGE", keys.JOURNAL + run_id, question, -1),

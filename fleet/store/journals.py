@@ -67,7 +67,7 @@ def _so_far(record: Record, journal: Sequence[e.Entry], note: str | None) -> Res
 async def read_questions(store: Store, records: Sequence[Record]) -> list[tuple[Record, e.Entry]]:
     """Each run that asks something, with the entry that asks it."""
     asking = [record for record in records if record.question is not None]
-    payloads = await store.do_all([("LINDEX", keys.JOURNAL + r.id, r.question or 0) for r in asking])
+    payloads = await store.read_all([("LINDEX", keys.JOURNAL + r.id, r.question or 0) for r in asking])
     return [
         (r, store.codec.decode_entry(payload)) for r, payload in zip(asking, payloads, strict=True) if payload
     ]

@@ -201,7 +201,7 @@ async def tidy(store: Store, chore: Literal["leases", "timers", "sweeps", "reten
 
 async def ready_queues(store: Store, queues: Sequence[str], *, with_suspects: bool) -> list[str]:
     prefixes = (keys.READY, keys.SUSPECTS) if with_suspects else (keys.READY,)
-    found = await store.do_all([("EXISTS", *(prefix + queue for prefix in prefixes)) for queue in queues])
+    found = await store.read_all([("EXISTS", *(prefix + queue for prefix in prefixes)) for queue in queues])
     return [queue for queue, count in zip(queues, found, strict=True) if count]
 
 
@@ -218,7 +218,7 @@ async def has_had_workers(store: Store) -> bool:
 
 
 async def live_workers(store: Store) -> list[dict[str, Json]]:
-    (seconds, microseconds), stored = await store.do_all([("TIME",), ("HVALS", keys.WORKERS)])
+    (seconds, microseconds), stored = await store.read_all([("TIME",), ("HVALS", keys.WORKERS)])
     workers = sorted(map(orjson.loads, stored), key=lambda worker: worker["id"])
     return [worker for worker in workers if worker["alive_until_ms"] > seconds * 1000 + microseconds / 1000]
 

@@ -121,7 +121,7 @@ def queue_is_full(tenant: str, most: int, queued: int, count: int) -> str:
 
 async def lack_of_room(store: Store, jobs: int, payload_bytes: int) -> str | None:
     """Why Redis should not take these jobs. Room is kept for those that it has accepted to finish in."""
-    memory, queued = await store.do_all([("INFO", "memory"), ("HGET", keys.COUNTS, "queued:")])
+    memory, queued = await store.read_all([("INFO", "memory"), ("HGET", keys.COUNTS, "queued:")])
     limit = memory["maxmemory"]
     if not limit:
         return None
@@ -137,5 +137,5 @@ async def lack_of_room(store: Store, jobs: int, payload_bytes: int) -> str | Non
 
 
 async def not_yet_stored(store: Store, runs: Sequence[NewRun]) -> list[NewRun]:
-    found = await store.do_all([("EXISTS", keys.RUN + run.id) for run in runs])
+    found = await store.read_all([("EXISTS", keys.RUN + run.id) for run in runs])
     return [run for run, exists in zip(runs, found, strict=True) if not exists]

@@ -64,7 +64,7 @@ async def read_tenants(store: Store, names: Sequence[str]) -> list[Tenant]:
     for start in range(0, len(names), 250):
         chunk = names[start : start + 250]
         own_keys = [("HGETALL", prefix + name) for name in chunk for prefix in prefixes]
-        (seconds, _), closed, defaults, *stored = await store.do_all([*shared, *own_keys])
+        (seconds, _), closed, defaults, *stored = await store.read_all([*shared, *own_keys])
         for index, name in enumerate(chunk):
             declared, own, account, load = map(text_fields, stored[4 * index : 4 * index + 4])
             policy = _policy(text_fields(defaults) | declared | own)
@@ -117,7 +117,7 @@ async def credit_tenant(store: Store, name: str, nanos: int) -> int:
 
 async def declare_policy(store: Store, policy: FleetPolicy) -> None:
     """Replace what config.yaml declared before. What `fleet tenant set` has said stays."""
-    known, limited = await store.do_all([("HGET", keys.POLICY, "tenants"), ("HKEYS", keys.RATE_LIMITS)])
+    known, limited = await store.read_all([("HGET", keys.POLICY, "tenants"), ("HKEYS", keys.RATE_LIMITS)])
     before = orjson.loads(known or b"[]")
     numbers = {name: getattr(policy, name) for name in POLICY_NUMBERS}
     general = numbers | {"closed": int(policy.closed), "tenants": orjson.dumps(list(policy.tenants))}

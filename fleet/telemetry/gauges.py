@@ -94,7 +94,7 @@ class _Survey:
                 ready[queue] += lane.length
                 oldest_ms[queue] = max(oldest_ms[queue], lane.age_ms)
         queues = self._queues.values
-        suspects = await store.do_all([("ZCARD", keys.SUSPECTS + queue) for queue in queues])
+        suspects = await store.read_all([("ZCARD", keys.SUSPECTS + queue) for queue in queues])
         ready.update(dict(zip(queues, suspects, strict=True)))
         return [
             _by("queue", "backlog", "Runs that a free slot could take now.", {q: ready[q] for q in queues}),
@@ -181,7 +181,7 @@ def _providers(paused: Mapping[str, str]) -> Iterator[Metric]:
 
 
 async def _redis(store: Store) -> list[Metric]:
-    memory, pending = await store.do_all([("INFO", "memory"), ("ZCARD", keys.OUTBOX + outbox.TRACES)])
+    memory, pending = await store.read_all([("INFO", "memory"), ("ZCARD", keys.OUTBOX + outbox.TRACES)])
     used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
     return [
         _gauge("redis_memory_used_bytes", "Memory that counts against maxmemory.", used),

@@ -40,3 +40,12 @@ def test_near_its_memory_limit_redis_takes_no_new_work_and_what_it_has_finishes(
         assert len(rig.redis.keys("fleet:run:*")) == 100
         rig.worker()
         assert [row["status"] for row in rig.rows(*accepted)] == ["succeeded"] * 100
+
+        # Quite full, it can still be read and cleared, and its workers go on once it has room.
+        rig.redis.client.delete(*rig.redis.keys("ballast:*"))
+        rig.redis.client.config_set("maxmemory", "1mb")
+        [batch] = (row["batch"] for row in rig.json("status")["batches"])
+        assert len(rig.rows("results", batch)) == 100
+        assert "100 runs" in rig.cli("forget", batch).stderr
+        rig.redis.client.config_set("maxmemory", "40mb")
+        assert [result.ok for result in rig.client.map(["three"], agent="plain")] == [True]
