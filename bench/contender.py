@@ -1,9 +1,13 @@
 """What the benchmark of turns needs of each thing that it measures."""
 
+import tempfile
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
+from bench.workload import TOOL_CALLS
 from tests.support.redis_server import RedisServer
 from tests.support.rig import Rig
 
@@ -18,6 +22,15 @@ class Setting:
     in_flight: int
     fsync: str
     closing: ExitStack
+
+
+@contextmanager
+def shared_setting(in_flight: int, fsync: str) -> Iterator[Setting]:
+    with ExitStack() as closing:
+        folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
+        rig = closing.enter_context(Rig(folder, lease_seconds=15, fsync=fsync))
+        rig.provider.tool_calls = TOOL_CALLS
+        yield Setting(rig, in_flight, fsync, closing)
 
 
 @dataclass(frozen=True)

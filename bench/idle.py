@@ -5,14 +5,11 @@ python -m bench.idle [--fsync always]
 
 import argparse
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
-from bench.contender import Setting
+from bench.contender import shared_setting
 from bench.fleet_contender import JOB, Fleet
-from bench.workload import TOOL_CALLS, question
+from bench.workload import question
 from tests.support.rig import Rig
 
 
@@ -46,11 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fsync", default="always")
     fsync = parser.parse_args().fsync
-    with ExitStack() as closing:
-        folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
-        rig = closing.enter_context(Rig(folder, lease_seconds=15, fsync=fsync))
-        rig.provider.tool_calls = TOOL_CALLS
-        fleet = Fleet(Setting(rig, 50, fsync, closing))
+    with shared_setting(50, fsync) as setting:
+        rig, fleet = setting.rig, Fleet(setting)
         fleet.run(200)  # to warm it up
         fleet.settle(200)
         print(f"Submit to first model request: {first_request_ms(rig):.1f} ms")

@@ -13,20 +13,17 @@ import os
 import platform
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
-from bench.contender import Contender, Setting, expect
+from bench.contender import Contender, expect, shared_setting
 from bench.fleet_contender import Fleet
 from bench.peer_contenders import PEERS_PYTHON, BareLoop, LangGraph, Peer, PlainCelery, PydanticAiOnDbos
-from bench.workload import MODEL_CALLS, SYSTEM, TOOL_CALLS
+from bench.workload import MODEL_CALLS, SYSTEM
 from tests.support.provider_server import ProviderServer
-from tests.support.rig import Rig
 
 WARM_UP = 200
 CONTENDERS = {
@@ -136,11 +133,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     turns, warm_up_turns = options.turns, min(WARM_UP, options.turns)
-    with ExitStack() as closing:
-        folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
-        rig = closing.enter_context(Rig(folder, lease_seconds=15, fsync=options.fsync))
-        rig.provider.tool_calls = TOOL_CALLS
-        setting = Setting(rig, options.in_flight, options.fsync, closing)
+    with shared_setting(options.in_flight, options.fsync) as setting:
+        rig = setting.rig
         runs = {kind(setting): list[Run]() for name, kind in CONTENDERS.items() if name in options.only}
         for contender in runs:
             print(f"Warming up {contender.title}", file=sys.stderr)
