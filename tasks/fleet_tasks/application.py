@@ -24,7 +24,6 @@ DEFAULT_SLOTS = 100
 
 # A wake-up that was taken need not be put back, nor dumped to a file when Redis is away.
 QoS.restore_at_shutdown = False
-warnings.filterwarnings("ignore", category=CPendingDeprecationWarning, module="celery.worker.consumer")
 
 app = Celery("fleet", fixups=[])
 _worker: Worker | None = None
@@ -84,6 +83,10 @@ class FleetStep(bootsteps.StartStopStep):
 
     def start(self, parent: Any) -> None:
         global _worker
+        # Not sooner, since Celery switches these on as it sets up logging.
+        warnings.filterwarnings(
+            "ignore", category=CPendingDeprecationWarning, module="celery.worker.consumer"
+        )
         try:
             if parent.pool_cls.__module__ != "celery.concurrency.thread":
                 raise Refused("A Fleet worker needs Celery's threads pool. Leave out --pool.")

@@ -178,6 +178,7 @@ def test_workers_ride_out_a_restart_of_redis(tmp_path):
         assert_each_ran_once(rig, batch, 30)
         assert gate.held == 30
         assert rig.run("job after", agent="noter").ok  # Celery is listening again
+        assert "DeprecationWarning" not in rig.workers[0].log
 
 
 def test_a_job_that_always_kills_its_worker_ends_as_crashed_and_spares_the_others(tmp_path):
