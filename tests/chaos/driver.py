@@ -38,7 +38,8 @@ def try_seed(seed, jobs, without):
     else:
         as_it_should, word = verdict.passed, "passed" if verdict.passed else "FAILED"
     caused = ", ".join(f"{kind} {verdict.caused[kind]:,}" for kind in REQUIRED)
-    print(f"Seed {seed}: {word}. {jobs:,} jobs in {time.monotonic() - began:.0f} s; {caused}.")
+    size = f"{jobs:,} jobs in {time.monotonic() - began:.0f} s"
+    print(f"Seed {seed}: {word}. {size}; {caused}; late tries excused {verdict.excused}.")
     for promise, found in verdict.findings.items():
         print(f"  {promise} ({len(found):,}):", *found[:3], sep="\n    ")
     if verdict.never_caused:

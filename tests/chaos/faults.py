@@ -112,29 +112,31 @@ class Faults:
         with self._ambush(lambda *_: self._caused.update({"cut connection": self._proxy.cut()})):
             yield
 
-    def delete_messages(self):
-        return self._tamper("deleted message", "redis.call('DEL', KEYS[1])")
-
-    def double_messages(self):
-        return self._tamper("doubled message", "redis.call('LPUSH', KEYS[1], unpack(messages))")
-
     @contextmanager
-    def _tamper(self, kind, lua):
-        """The workers are cut off meanwhile, or they would take the wave's messages first."""
-        script = f"""
-            local messages = redis.call('LRANGE', KEYS[1], 0, -1)
-            if #messages > 0 then {lua} end
-            return #messages
-        """
+    def delete_messages(self):
         with self._proxy.stalled():
             yield
-            give_up_at = time.monotonic() + 10 * LEASE_SECONDS
-            while (
-                not (found := self._rig.redis.client.eval(script, 1, WAKEUPS))
-                and time.monotonic() < give_up_at
-            ):
-                time.sleep(0.01)
-        self._caused[kind] += found
+            self._let_messages_pile_up()
+            found, _ = self._rig.redis.client.pipeline().llen(WAKEUPS).delete(WAKEUPS).execute()
+        self._caused["deleted message"] += found
+
+    @contextmanager
+    def double_messages(self):
+        with self._proxy.stalled():
+            yield
+            self._let_messages_pile_up()
+            if messages := self._rig.redis.client.lrange(WAKEUPS, 0, -1):
+                self._rig.redis.client.lpush(WAKEUPS, *messages)
+        self._caused["doubled message"] += len(messages)
+
+    def _let_messages_pile_up(self):
+        """The workers are cut off meanwhile, or they would take the wave's messages first."""
+        waiting, give_up_at = 0, time.monotonic() + 10 * LEASE_SECONDS
+        while time.monotonic() < give_up_at:
+            before, waiting = waiting, self._rig.redis.client.llen(WAKEUPS)
+            if waiting and waiting == before:
+                return
+            time.sleep(0.05)
 
     @contextmanager
     def _ambush(self, strike):
@@ -142,10 +144,9 @@ class Faults:
         struck, spared = [], iter(range(self._dice.randrange(20)))
 
         def spring(worker, job):
-            if next(spared, None) is None and (member := self._crew.up.get(worker)):
+            if not struck and next(spared, None) is None and (member := self._crew.up.get(worker)):
                 strike(member, job)
                 struck.append((member, job))
-            return bool(struck)
 
         self._model.ambush = spring
         yield struck

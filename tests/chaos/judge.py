@@ -44,6 +44,10 @@ class Judge:
         }
         return {name: found for name, check in checks.items() if (found := list(check()))}
 
+    def excused(self):
+        """How many tries came after their step's commit, and were put down to a freeze."""
+        return sum(self._was_held_up(one, since=known_at) for one, known_at in self._late_tries())
+
     def every_job_ends_once(self):
         rows = Counter(ending.job for ending in self.evidence.endings)
         yield from (f"{j.name} has {rows[j.name]} results" for j in self.evidence.jobs if rows[j.name] != 1)
@@ -60,14 +64,13 @@ class Judge:
                 yield f"{job} ended in {spans} spans"
 
     def no_committed_step_ran_again(self):
-        for (job, step), tries in self.by_step.items():
+        for job, step in self.by_step:
             committed = self._committed(job, step)
             if len(committed) > 1:
                 yield f"{job} went on from {len(committed)} different outcomes of its {step} step"
-            known_at = min((self.seen_at[one.mark] for one in committed), default=math.inf)
-            for one in tries:
-                if one.time > known_at and not self._was_held_up(one, since=known_at):
-                    yield f"{one.worker} ran {job}'s {step} step {one.time - known_at:.3f} s after its commit"
+        for one, known_at in self._late_tries():
+            if not self._was_held_up(one, since=known_at):
+                yield f"{one.worker} ran {one.job}'s {one.step} step {one.time - known_at:.3f} s after its commit"
         # A try that was held up is excused above, but like any other it needs an intent of its own.
         for job, journal in self.evidence.journals.items():
             for intent, steps in (("ModelCalled", ("plan", "answer")), ("ToolCalled", ("act",))):
@@ -129,6 +132,12 @@ class Judge:
                 yield f"There are no {place} to search"
             if leaks := sum(piece.count(PLANTED) for piece in pieces):
                 yield f"Planted values are in the {place}, {leaks} times"
+
+    def _late_tries(self):
+        for one in self.tries:
+            commits = [self.seen_at[other.mark] for other in self._committed(one.job, one.step)]
+            if commits and one.time > min(commits):
+                yield one, min(commits)
 
     def _committed(self, job, step):
         return [one for one in self.by_step.get((job, step), ()) if one.mark in self.seen_at]

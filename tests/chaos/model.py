@@ -38,7 +38,7 @@ class Model:
     def __init__(self, seed, caused: Counter):
         self.marks = {}  # by the id of the request
         self.last_caller = {}  # by job
-        self.ambush = None  # is given the worker and job of each call before the reply, until it returns True
+        self.ambush = None  # is given the worker and job of each call before the reply
         self._dice, self._caused, self._numbers = random.Random(seed), caused, count()
         self._calls_to_failure, self._failed = CALLS_BETWEEN_FAILURES[0], Counter()
 
@@ -56,8 +56,8 @@ class Model:
 
         if failure := self._failure(seen, job):
             return replace(answer, output_tokens=MAX_TOKENS, **failure)
-        if (ambush := self.ambush) and ambush(worker, job):
-            self.ambush = None
+        if ambush := self.ambush:
+            ambush(worker, job)
         tokens = self._dice.randint(MAX_TOKENS * 3 // 4, MAX_TOKENS)
         return replace(answer, output_tokens=tokens, delay=self._dice.uniform(0.02, 0.15))
 

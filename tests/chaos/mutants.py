@@ -15,11 +15,12 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = {
-    # The lease is checked twice: by the worker's own clock, and by Redis at each commit.
+    # The lease is checked by the worker's own clock, before a step and during it, and by Redis at each commit.
     "lease-check": Mutant(
         "committed steps",
         [
             ("engine/lease.py", "if monotonic() >= self.valid_until:", "if False:"),
+            ("engine/lease.py", "if lease.valid_until <= monotonic():", "if False:"),
             (
                 "store/lua/scripts/commit_if_leased.lua",
                 "if not lease.is_held(run, request.token)",

@@ -32,6 +32,7 @@ class Stuck(Exception):
 class Verdict:
     caused: Counter
     findings: dict[str, list[str]]
+    excused: int = 0
 
     @property
     def never_caused(self):
@@ -130,7 +131,10 @@ def run_chaos(folder, seed, jobs, without=None):
         chaos = Chaos(rig, proxy, collector, seed, jobs, worker_env)
         chaos.run()
         evidence = gather(chaos)
-    verdict = Verdict(chaos.caused + Counter({"lost reply": proxy.dropped}), Judge(evidence).findings())
+    judge = Judge(evidence)
+    verdict = Verdict(
+        chaos.caused + Counter({"lost reply": proxy.dropped}), judge.findings(), judge.excused()
+    )
     if not verdict.passed:
         records = (*evidence.budgets, *evidence.freezes, *sorted(evidence.tries, key=lambda one: one.time))
         (folder / "evidence.txt").write_text("".join(f"{record}\n" for record in records))

@@ -124,6 +124,7 @@ def test_only_a_freeze_excuses_a_late_request(evidence, worker, began, ended, ex
     late = try_again(evidence, PLAIN, "plan", 30)
     evidence.freezes.append(Freeze(worker, late.time + began, late.time + ended))
     assert list(verdict(evidence)) == ([] if excused else ["committed steps"])
+    assert Judge(evidence).excused() == excused
 
 
 def test_a_call_with_no_intent_is_found(evidence):
