@@ -209,7 +209,7 @@ def _glance(opening: list[str], first_line: int, delimiter: str) -> list[Cells]:
 def _is_spaced(rows: list[Cells], options: ReadOptions) -> bool:
     """Whether a space follows the delimiters, as in a file typed by hand, and so is not part of a cell."""
     table = rows[header_index(rows, options) :]
-    spaced = [all(cell.startswith(" ") for cell in row.cells[1:2]) for row in table[1:]]
+    spaced = [any(cell.startswith(" ") for cell in row.cells[1:]) for row in table[1:] if row.cells[1:]]
     names = [name for row in table[:1] for name in row.cells[1:] if name]
     return bool(names) and all(name.startswith(" ") for name in names) and 2 * sum(spaced) >= len(spaced)
 

@@ -398,3 +398,12 @@ def test_a_bad_input_file_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(Refused, match=message):
         read_input_file(tmp_path / name, RowDefaults())
+
+
+def test_spaces_after_delimiters_are_dropped_though_quoted_cells_have_none(tmp_path):
+    (tmp_path / "a.csv").write_text('id, text, amount\na,"Hello, you", 1.10\nb," two", 2\n')
+    rows = read_jobs(tmp_path / "a.csv", ReadOptions(RowDefaults()))
+    assert [row.job.input for row in rows] == [
+        {"text": "Hello, you", "amount": "1.10"},
+        {"text": " two", "amount": "2"},
+    ]
