@@ -40,7 +40,7 @@ class Model:
         self.last_caller = {}  # by job
         self.ambush = None  # is given the worker and job of each call before the reply
         self._dice, self._caused, self._numbers = random.Random(seed), caused, count()
-        self._calls_to_failure, self._failed = CALLS_BETWEEN_FAILURES[0], Counter()
+        self._calls_to_failure, self._failed = 0, Counter()
 
     def __call__(self, seen):
         worker, job, step, address = read(seen)
@@ -64,13 +64,11 @@ class Model:
     def _failure(self, seen, job):
         """The kind that has been caused least. A job is spared after two, since Fleet rightly gives up at last."""
         self._calls_to_failure -= 1
-        if self._calls_to_failure > 0 or self._failed[job] == 2:
+        unfit = "cut body" if seen.body.get("stream") else "cut stream"
+        kind = min((kind for kind in FAILURES if kind != unfit), key=self._caused.__getitem__)
+        is_due = self._calls_to_failure <= 0 or not self._caused[kind]  # each kind takes its first chance
+        if not is_due or self._failed[job] == 2:
             return None
-        kind = min(FAILURES, key=self._caused.__getitem__)
-        if kind == ("cut body" if seen.body.get("stream") else "cut stream"):
-            if self._calls_to_failure > -CALLS_BETWEEN_FAILURES[1]:
-                return None  # a call of the other form may come soon
-            kind = self._dice.choice([other for other in FAILURES if other != kind])
         self._calls_to_failure = self._dice.randint(*CALLS_BETWEEN_FAILURES)
         self._failed[job] += 1
         self._caused[kind] += 1
