@@ -20,4 +20,7 @@ async def connected(location: Location, *, wakes: bool = True) -> AsyncIterator[
         yield store
     finally:
         await store.aclose()
-        await asyncio.to_thread(publisher.close)
+        try:
+            await asyncio.to_thread(publisher.close)
+        except RuntimeError:  # an unclosed client closes as Python exits, when pools take no more work
+            publisher.close()

@@ -1,6 +1,8 @@
 """The Python client over `fleet serve`."""
 
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -23,6 +25,23 @@ def test_a_run_over_http_is_the_run_that_redis_has(served, acme):
     [spend] = acme.client.usage(since="2020-01-01")
     assert (spend["tenant"], spend["cost"]) == (acme.name, result.usage.cost)
     assert acme.client.usage(until="2020-01-01") == []
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_script_that_never_closes_its_client_exits_quietly(served, acme, over_http):
+    where = f"url={served.server.url!r}, api_key={acme.key!r}" if over_http else ""
+    script = (
+        f"import fleet; run = fleet.Client({where}).submit('hi', agent='echo'); print(run.result(60).output)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=served.rig.project,
+        env=served.rig.env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.stdout, done.stderr) == ("Echo: hi\n", "")
 
 
 def test_events_give_the_text_and_resume_past_a_position(acme):
