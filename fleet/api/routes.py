@@ -6,10 +6,11 @@ from datetime import date
 from hashlib import sha256
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from fleet.api import schemas, streams
 from fleet.api.bodies import JSON_LINES, Reply, is_json_lines, parse_json, parse_lines, read_body
+from fleet.api.queries import refuse_unknown_parameters
 from fleet.api.schemas import checked, takes
 from fleet.api.service import Caller, Serving
 from fleet.batch.checking import plain_json
@@ -22,7 +23,7 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-
 
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=1024)]
 
-router = APIRouter(prefix="/v1")
+router = APIRouter(prefix="/v1", dependencies=[Depends(refuse_unknown_parameters)])
 
 
 @router.post(
@@ -40,8 +41,6 @@ async def submit_run(
     traceparent: Annotated[str | None, Header(description="W3C Trace Context.")] = None,
 ) -> Response:
     """Queue one job. The same `Idempotency-Key` and job give the same run; with another job, 409."""
-    if request.query_params:
-        raise Refused("This route takes no query. Put options in the job, a cost cap as limits.max_cost.")
     if traceparent is not None and not _TRACEPARENT.fullmatch(traceparent):
         raise Refused(
             "traceparent is malformed. Write it as 00-TRACE_ID-SPAN_ID-FLAGS in hex, or leave it out."

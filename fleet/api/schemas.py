@@ -94,8 +94,12 @@ class BatchStatus(BaseModel):
     cancelled: int
     stop_reasons: dict[str, int]
     cost: float | None
+    held: float
+    unconfirmed: float
     max_cost: float | None
+    tokens: int
     paused: bool
+    submitting: bool
     waits_for_a_person: bool
     messages: list[str]
 
@@ -113,6 +117,8 @@ class Spend(BaseModel):
     model_calls: int
     input_tokens: int
     output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
     cost: float | None
     unconfirmed: float
 

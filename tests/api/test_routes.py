@@ -188,3 +188,22 @@ def test_a_batch_that_is_sent_again_with_its_key_runs_once(new_tenant):
 def test_a_cap_in_a_runs_query_is_refused_and_not_ignored(new_tenant):
     response = new_tenant().http.post("/v1/runs?max_cost=0", json=JOB)
     assert response.status_code == 422 and "limits.max_cost" in response.json()["error"]
+
+
+def test_every_route_of_the_api_refuses_by_name_a_parameter_that_it_does_not_take(anonymous, acme):
+    paths = anonymous.get("/openapi.json").json()["paths"]
+    for template in paths.keys() - WITHOUT_A_KEY:
+        for method in paths[template]:
+            path = template.format(run_id="r", name="b", waiting_id="w") + "?colour=red"
+            response = acme.http.request(method, path)
+            assert (response.status_code, "'colour'" in response.text) == (422, True), path
+            assert anonymous.request(method, path).status_code == 401
+    assert "Did you mean 'since'?" in acme.http.get("/v1/usage?sinse=2026-01-01").json()["error"]
+    assert "It takes since, until." in acme.http.get("/v1/usage?tenant=other").json()["error"]
+
+
+def test_the_reference_lists_every_field_of_a_batchs_status_and_of_usage(anonymous, acme):
+    list(acme.client.map(["hi"], agent="echo", batch="b"))
+    described = anonymous.get("/openapi.json").json()["components"]["schemas"]
+    assert described["BatchStatus"]["properties"].keys() == acme.client.status("b").keys()
+    assert described["Spend"]["properties"].keys() == acme.client.usage()[0].keys()
