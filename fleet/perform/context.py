@@ -13,7 +13,7 @@ from fleet.core.plans import Agent, PrivacyMode
 from fleet.core.state import Run
 from fleet.core.values import Json, as_text
 from fleet.perform.hooks import HookEvent, Observers
-from fleet.perform.step import Host, Lacking
+from fleet.perform.step import Host, Missing
 from fleet.privacy import injection
 from fleet.privacy.masker import Masker, PrivacyBlocked
 from fleet.privacy.vault import Vault
@@ -65,7 +65,7 @@ class Context:
 
     def function(self, kind: str, known: Mapping[str, Function], name: str) -> Function:
         if name not in known:
-            raise Lacking(f"No worker so far has the {kind} {name}.")
+            raise Missing(f"the {kind} {name}")
         return known[name]
 
     async def mask(self, data: Json, mode: PrivacyMode | None = None) -> Json:

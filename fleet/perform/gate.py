@@ -17,7 +17,7 @@ from fleet.perform.context import Context, hides
 from fleet.perform.hooks import Block, ask
 from fleet.perform.references import ResultReader
 from fleet.perform.scripts import ScriptTool
-from fleet.perform.step import Lacking
+from fleet.perform.step import Lacking, Missing
 from fleet.toolkit.arguments import check_arguments, parse_arguments
 from fleet.toolkit.protocol import RetryLater, Tool, ToolError
 
@@ -90,15 +90,13 @@ async def _tool(context: Context, spec: ToolSpec) -> Tool:
     except RetryLater as down:
         raise Lacking(context.project.secrets.text(str(down))) from None
     if tool is None:
-        raise Lacking(f"No worker so far has the tool {spec.name}.")
+        raise Missing(f"the tool {spec.name}")
     return tool
 
 
 def _secrets(spec: ToolSpec) -> dict[str, str]:
     if missing := [name for name in spec.secrets if not os.environ.get(name)]:
-        raise Lacking(
-            f"Tool {spec.name} needs {', '.join(missing)}, which no worker so far has in its environment."
-        )
+        raise Missing(f"{', '.join(missing)} in its environment, which the tool {spec.name} needs")
     return {name: os.environ[name] for name in spec.secrets}
 
 

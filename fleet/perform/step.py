@@ -32,6 +32,14 @@ class Lacking(Exception):
     """This process does not have something that the run needs. Another may."""
 
 
+class Missing(Lacking):
+    """A lack that has a name. Its message is a fleet's; a host with no workers words its own."""
+
+    def __init__(self, thing: str) -> None:
+        super().__init__(f"No worker so far has {thing}.")
+        self.thing = thing
+
+
 class Host(Protocol):
     """Whoever drives the run: a worker with Redis behind it, or an AgentRunner with a list."""
 

@@ -26,7 +26,7 @@ from fleet.errors import FleetError
 from fleet.perform.context import Context
 from fleet.perform.dispatch import perform, take_effect
 from fleet.perform.hooks import Observers, describe
-from fleet.perform.step import DeltaKind, Lacking, Step
+from fleet.perform.step import DeltaKind, Lacking, Missing, Step
 from fleet.privacy.vault import Vault
 from fleet.project.project import Project
 from fleet.runner.result import Standstill, step_of
@@ -93,6 +93,9 @@ class LocalDrive:
             try:
                 if standstill := await self._advance():
                     return standstill
+            except Missing as lack:
+                error = f"This runner does not have {lack.thing}. Supply it, then resume from result.state()."
+                self.record([e.Halted("error", error)])
             except Lacking as lack:
                 self.record([e.Halted("error", str(lack))])
         return None

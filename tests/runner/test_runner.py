@@ -263,3 +263,20 @@ async def test_new_messages_are_never_dropped_in_favour_of_an_unfinished_turn(se
     waiting = await runner.arun_turn("Send.")
     with pytest.raises(fleet.Refused, match="has not ended"):
         await runner.arun_turn("Something else.", state=waiting.state())
+
+
+async def test_what_the_runner_lacks_is_named_and_the_turn_goes_on_once_it_is_supplied(monkeypatch):
+    @fleet.tool(approval=True, secrets=["TILL_PIN"])
+    def pay() -> str:
+        return "Paid."
+
+    monkeypatch.delenv("TILL_PIN", raising=False)
+    model = ScriptedModel(call("pay"), "Done.")
+    runner = fleet.AgentRunner(model, tools=[pay], on_approval=lambda _: True)
+    no_secret = await runner.arun_turn("Pay.")
+    assert no_secret.error.startswith("This runner does not have TILL_PIN in its environment")
+    no_tool = await fleet.AgentRunner(model).arun_turn(state=no_secret.state())
+    assert no_tool.error.startswith("This runner does not have the tool pay.")
+    monkeypatch.setenv("TILL_PIN", "a long secret")
+    resumed = await runner.arun_turn(state=no_tool.state())
+    assert [step.text for step in resumed.steps] == ["", "Paid.", "Done."]
