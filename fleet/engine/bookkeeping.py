@@ -6,6 +6,7 @@ from fleet.core.backoff import MAX_RETRY_AFTER_MS
 from fleet.core.plans import Agent, Pipeline
 from fleet.core.state import Run
 from fleet.core.usage import Usage
+from fleet.store.codec import Unreadable
 from fleet.store.leases import Bill, Happened, Wait
 
 _COOL_MS = 1000
@@ -55,9 +56,11 @@ def wait_for(run: Run, park: Park) -> Wait:
     )
 
 
-def wait_for_worker(definition: str, lack: str) -> Wait:
+def wait_for_worker(definition: str, lack: Exception) -> Wait:
     """All the runs of that definition wait a moment together, so that this worker does not spin on them."""
-    return Wait("waiting_worker", need=f"worker:{definition}", note=lack, cool_ms=_COOL_MS)
+    # The note is read elsewhere, by someone whose own key and release may be fine.
+    note = f"A worker cannot read this run. {lack}" if isinstance(lack, Unreadable) else str(lack)
+    return Wait("waiting_worker", need=f"worker:{definition}", note=note, cool_ms=_COOL_MS)
 
 
 def closing_notices(run: Run, succeeded: bool) -> list[str]:

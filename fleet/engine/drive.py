@@ -39,9 +39,7 @@ class Drive:
                 await self._read_signals()
                 committed = await self._advance()
             except (Lacking, Unreadable) as lack:
-                return await self._commit(
-                    bookkeeping.wait_for_worker(self._run.submitted.definition, str(lack))
-                )
+                return await self._commit(bookkeeping.wait_for_worker(self._run.submitted.definition, lack))
             if committed and committed.outcome in ("parked", "finished"):
                 return committed
 

@@ -132,7 +132,7 @@ class Engine:
             assert isinstance(submitted, Submitted)
             run = fold.fold(claim.run_id, await self.definitions.get(submitted.definition), journal)
         except Unreadable as lack:
-            wait = bookkeeping.wait_for_worker("format", str(lack))
+            wait = bookkeeping.wait_for_worker("format", lack)
             await leases.commit_if_leased(self.store, claim.run_id, lease.token, 1, Happened(), wait)
             return
 

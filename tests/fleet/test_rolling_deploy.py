@@ -9,6 +9,7 @@ from collections import Counter
 
 from tests.support.provider_server import Answer
 from tests.support.redis_server import until
+from tests.support.rig import SECRET_KEY
 
 TOOL = '''
     import fleet
@@ -69,3 +70,12 @@ def test_a_rolling_replacement_that_adds_an_agent_and_changes_a_prompt_fails_no_
     assert outputs(added) == {("succeeded", "Be fair."): 12}
     assert len(rig.provider.requests) == 2 * 48  # no call was made twice
     rig.assert_at_rest()
+
+
+def test_a_client_with_a_new_key_is_told_that_it_is_a_worker_that_lacks_it(rig):
+    rig.agent("support")
+    rig.worker(1)
+    rig.env["FLEET_SECRET_KEY"] = f"a newer key that only tests use,{SECRET_KEY}"
+    batch = rig.client.submit_batch(["Hello"], agent="support")
+    [message] = until(lambda: set(rig.client.status(batch)["messages"]))
+    assert message.startswith("A worker cannot read this run.") and "FLEET_SECRET_KEY lacks" in message
