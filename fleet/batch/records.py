@@ -1,6 +1,6 @@
 """What a reader is: it cuts a source into records, and knows nothing of what makes a job valid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, TypeAlias
@@ -27,6 +27,8 @@ class ReadOptions:
     delimiter: str | None = None  # one character, or "tab"
     sheet: str | None = None  # a name, or a position from 1
     header_row: int | None = None  # a line from 1; 0 says that there is no header
+
+    tell: Callable[[str], None] = lambda _: None  # hears of each choice that leaves lines of the file out
 
     @cached_property
     def prompt_columns(self) -> frozenset[str]:

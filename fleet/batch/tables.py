@@ -49,18 +49,27 @@ def header_index(sample: Sequence[Cells], options: ReadOptions) -> int:
         return 0
     # Lines such as "Exported by, Accounts" stand above a gap, and are narrower than the table below it.
     below = next((index for index in range(first + 1, len(top)) if top[index].after_gap), None)
-    if below and below - first <= 5 and _filled(top[below]) > max(map(_filled, top[:below])):
+    if below and below - first <= 5 and _starts_a_wider_table(top, below):
         return below
-    return first if first <= 5 else 0
+    return first if 0 < first <= 5 and _starts_a_wider_table(top, first) else 0
+
+
+def _starts_a_wider_table(top: Sequence[Cells], index: int) -> bool:
+    """One wide row may be only a job with a note beside it, so most of those below must be wider too."""
+    widest_above = max(map(_filled, top[:index]))
+    wider = [_filled(row) > widest_above for row in top[index + 1 :]]
+    return _filled(top[index]) > widest_above and 2 * sum(wider) >= max(1, len(wider))
 
 
 def _can_follow_titles(top: Sequence[Cells], index: int, options: ReadOptions) -> bool:
     """A cell of data may happen to say "id", so the rows above must not look like a table themselves."""
     row, widest_above = top[index], max(map(_filled, top[:index]), default=0)
     known = sum(field_name(cell) in options.expected_columns for cell in row.cells)
-    if index == 0 or known > 1 or widest_above < _filled(row):
+    if index == 0 or known > 1 or _starts_a_wider_table(top, index):
         return True
-    return widest_above == 1 and (row.after_gap or index == 1) and " " in top[0].cells[0].strip()
+    if widest_above < _filled(row):
+        return row.after_gap or widest_above == 1
+    return widest_above == 1 and (index == 1 or (row.after_gap and " " in top[0].cells[0].strip()))
 
 
 def _filled(row: Cells) -> int:
@@ -76,8 +85,9 @@ def _is_title(row: Cells) -> bool:
 
 def looks_like_data(header: Cells, below: Sequence[Cells]) -> bool:
     """Whether taking this row for the header would probably lose the first job."""
-    cells = [cell.strip() for cell in header.cells if cell.strip()]
-    if len(cells) == 1 and (len(cells[0].split()) > 3 or cells[0].endswith((".", "?", "!"))):
+    cells = [cell.strip() for cell in header.cells if cell.strip()] or [""]
+    is_long, is_sentence = len(cells[0].split()) > 3, cells[0].endswith((".", "?", "!"))
+    if (is_long or is_sentence) if len(cells) == 1 else (is_long and is_sentence):
         return True
     if any(re.fullmatch(r"[^@\s]+@[^@\s]+\.\w+", cell[:200]) for cell in cells):
         return True
@@ -118,11 +128,18 @@ def records_of(rows: Iterator[Cells], options: ReadOptions, *, ragged: bool) -> 
         index = header_index(sample, options)
         header, sample = sample[index], sample[index + 1 :]
         _check_header(header, sample, options)
+        if options.header_row is None and (index or not names_a_column(header, options)):
+            titles = ", and what is above it for a title" if index else ""
+            shown = listed([cell.strip() for cell in header.cells if cell.strip()])
+            options.tell(
+                f"Took line {header.line} for the header ({shown}){titles}. If not, use --header-row."
+            )
 
     names, unnamed = _column_names(header)
     width, last_name = len(names), header.cells[-1]
+    first_names = {form.format(header.cells[0]) for form in ("{}", "\ufeff{}", '\ufeff"{}"')}
     for line, cells, fault, _ in chain(sample, rest):
-        if cells[-1] == last_name and width > 1 and [cells[0].lstrip("\ufeff"), *cells[1:]] == header.cells:
+        if cells[-1] == last_name and width > 1 and cells[0] in first_names and cells[1:] == header.cells[1:]:
             continue  # exports that were joined end to end
         if len(cells) < width and ragged:
             cells += [""] * (width - len(cells))
@@ -146,8 +163,14 @@ def _check_header(header: Cells, below: Sequence[Cells], options: ReadOptions) -
         )
     if any(re.search(r"[\x00-\x08\x0e-\x1f]", cell) for cell in header.cells):
         raise UnreadableFile("This is not text. Give JSON Lines, JSON, CSV, TSV or xlsx.", header.line)
-    if options.header_row is None and not names_a_column(header, options) and looks_like_data(header, below):
+    if options.header_row is not None or names_a_column(header, options):
+        return
+    if looks_like_data(header, below):
         raise UnreadableFile(f"This line looks like a job, not like a header. {SAY_HEADER}", header.line)
+    if below and names_a_column(below[0], options):
+        raise UnreadableFile(
+            f"The header could be this line or line {below[0].line}. {SAY_HEADER}", header.line
+        )
 
 
 def _column_names(header: Cells) -> tuple[list[str], list[str]]:

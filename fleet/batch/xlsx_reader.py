@@ -32,13 +32,14 @@ from fleet.batch.source import (
     Source,
     UnreadableFile,
 )
-from fleet.batch.tables import Cells, is_blank, names_a_column, records_of, sample_of
+from fleet.batch.tables import Cells, is_blank, looks_like_data, names_a_column, records_of, sample_of
 
 NumberFormat: TypeAlias = Callable[[str], str]
 
 _ALWAYS_ALLOWED_BYTES = 32 * 2**20
 _MOST_TAGS_IN_A_ROW = 500_000
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+_NOTES = re.compile(r"\b(notes?|read ?me|about|info|instructions?|cover)\b", re.IGNORECASE)
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -67,11 +68,11 @@ class XlsxReader:
             ) from None
 
 
-def _is_note(sample: list[Cells], options: ReadOptions) -> bool:
+def _is_note(name: str, sample: list[Cells], options: ReadOptions) -> bool:
     """A few lines of prose down one column, which no header introduces."""
     if len(sample) > 10 or any(len(row.cells) > 1 or names_a_column(row, options) for row in sample):
         return False
-    return len(sample) == 1 or " " in sample[0].cells[0].strip()
+    return len(sample) == 1 or bool(_NOTES.search(name)) or looks_like_data(sample[0], [])
 
 
 class _Workbook:
@@ -105,9 +106,11 @@ class _Workbook:
             for name in (name for name in names if name not in self._hidden):
                 if sample := sample_of(self.rows(self._sheets[name]))[0]:
                     used.append(name)
-                    tables += [] if _is_note(sample, options) else [name]
+                    tables += [] if _is_note(name, sample, options) else [name]
             if len(used) > 1 and len(tables) != 1:
                 raise UnreadableFile(f"It has the sheets {listed(used)}. Choose one with --sheet.")
+            if len(used) > 1:
+                options.tell(f"Took {quoted(tables[0])} for the sheet of jobs. If not, use --sheet.")
             return self._sheets[(tables or used or names)[0]]
         for position, name in enumerate(names, 1):
             if name.strip().lower() == wanted.strip().lower() or (
@@ -192,9 +195,9 @@ class _Workbook:
             return _duration
         if is_date_format(code):
             return partial(_date, epoch=self._epoch)
-        if re.fullmatch(r"0{2,40}", code):
-            return lambda stored: _number(stored).zfill(len(code))
-        if re.fullmatch(r"0(\.0+)?%", code):
+        if re.fullmatch(r"0[-0 ]{0,38}0", picture := re.sub(r'[\\"]', "", code)):
+            return partial(_in_picture, picture=picture)
+        if re.fullmatch(r"[#,]*0(\.[0#]+)?(\\? )?%", code.partition(";")[0]):
             return lambda stored: f"{_number(repr(float(stored) * 100))}%"
         return _number
 
@@ -261,6 +264,14 @@ def _number(stored: str) -> str:
         return stored
     rounded = f"{float(stored):.15g}"
     return f"{Decimal(rounded):f}" if 1e-20 < abs(float(stored)) < 1e21 else rounded
+
+
+def _in_picture(stored: str, picture: str) -> str:
+    """A postcode or the like, as 00000-0000 shows it."""
+    digits = _number(stored).zfill(picture.count("0"))
+    if not digits.isdecimal() or len(digits) > picture.count("0"):
+        return digits
+    return picture.replace("0", "{}").format(*digits)
 
 
 def _date(stored: str, epoch: datetime) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from fleet.cli.options import What
+from fleet.cli.output import say
 from fleet.errors import Refused
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class JobFile:
             delimiter=self.delimiter,
             sheet=self.sheet,
             header_row=self.header_row,
+            tell=lambda choice: say(f"{self.shown}: {choice}"),
         )
         return read_jobs(self.path, options)
 

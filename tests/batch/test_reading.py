@@ -160,13 +160,15 @@ def test_other_columns_are_the_input_and_rows_without_ids_are_numbered(read):
     ("content", "inputs"),
     [
         ("input\nHello, you\nHi, there\n", ["Hello, you", "Hi, there"]),
+        ("Tickets\ninput\nHi\n", ["Hi"]),
         ("Greetings list\ninput\nHello, you\n", ["Hello, you"]),
         ("text\nHello, you\nBye\n", [{"text": "Hello, you"}, {"text": "Bye"}]),
         ("Price list\nitem;cost\ntea;1,5\n", [{"item": "tea", "cost": "1,5"}]),
         ('id, input\na,"Hi, you"\nb, Yo\n', ["Hi, you", "Yo"]),
         ("id, input\na,  code\nb,Yo\nc,Hi\n", ["  code", "Yo", "Hi"]),
         (",text\n0,Hi\n", [{"column_1": "0", "text": "Hi"}]),
-        ("field,use\nid,the key\n", [{"field": "id", "use": "the key"}]),
+        ("field,use\nage,years\nid,key\n", [{"field": "age", "use": "years"}, {"field": "id", "use": "key"}]),
+        ('\ufeff"id","text"\n"1","a"\n\ufeff"id","text"\n"2","b"\n', [{"text": "a"}, {"text": "b"}]),
         ('id\tinput\na\t"Hi" she said\nb\t"open\nc\tlast\n', ['"Hi" she said', '"open', "last"]),
     ],
 )
@@ -181,6 +183,13 @@ def test_unusual_tables_are_read_as_meant(jobs, content, inputs):
         ("text\nHi, you\nYo, me\n", "--delimiter none", {"delimiter": "none"}, {"text": "Hi, you"}),
         ("Export\na,b\nx,y\n", "--header-row N", {"header_row": 2}, {"a": "x", "b": "y"}),
         ("t-1,Hi\nt-2,Yo\n", "--header-row 0", {"header_row": 0}, {"column_1": "t-1", "column_2": "Hi"}),
+        ("Report,Q3\nid,text\na,Hi\n", "this line or line 2", {"header_row": 2}, {"text": "Hi"}),
+        (
+            "Where is my order?,post\nHi,other\n",
+            "--header-row 0",
+            {"header_row": 0},
+            {"column_1": "Where is my order?", "column_2": "post"},
+        ),
         ("Where is it?\nThanks\n", "--header-row 0", {"header_row": 0}, "Where is it?"),
         ("input\nПривет\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, "Привет"),
         ("input\ncafé noir\n".encode("mac_roman"), "--encoding", {"encoding": "mac_roman"}, "café noir"),
@@ -191,6 +200,17 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(jobs, content, optio
     with pytest.raises(Refused, match=option):
         jobs(content)
     assert jobs(content, **settled)[0][1] == first
+
+
+def test_a_title_that_is_passed_over_or_a_header_that_is_a_guess_is_told(jobs):
+    told = []
+    jobs("id,text\na,Hi\n", tell=told.append)
+    jobs("Report,Q3\nname,text\n", tell=told.append)
+    jobs("All tickets\nid,text\na,Hi\n", tell=told.append)
+    assert told == [
+        'Took line 1 for the header ("Report", "Q3"). If not, use --header-row.',
+        'Took line 2 for the header ("id", "text"), and what is above it for a title. If not, use --header-row.',
+    ]
 
 
 def test_the_format_can_be_given_where_the_content_misleads(jobs):

@@ -67,6 +67,9 @@ def test_a_sheet_is_read_like_any_table(read):
         (1234.567, "#,##0.0", "1234.567"),
         (1e-7, "General", "0.0000001"),
         (0.07, "0%", "7%"),
+        (-0.075, "#,##0.0%;[Red]-0.0%", "-7.5%"),
+        (21340001, "00000\\-0000", "02134-0001"),
+        (1234567, "00-00", "1234567"),
         (True, "General", "TRUE"),
         (datetime.date(2026, 1, 2), "d/m/yy", "2026-01-02"),
         (datetime.datetime(2026, 1, 2, 3, 4, 5), "m/d/yy h:mm", "2026-01-02 03:04:05"),
@@ -93,6 +96,26 @@ def test_shared_texts_escapes_and_formulas_are_read_as_a_spreadsheet_shows_them(
 def test_notes_and_hidden_or_empty_sheets_need_no_choice(jobs):
     content = workbook(hidden=["Old"], Notes=[["Filled in by support"]], Empty=[], Old=TABLE, Jobs=TABLE)
     assert jobs(content, "a.xlsx") == [("a", "Hi")]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Review"], ["Great"], ["Awful"], ["Broken", "check this"], ["Fine"], ["Late"]],
+        [["Review"], ["Great"], ["Broken", "check this"]],
+        [["Name", "Text"], ["A", "hello"], [], ["C", "third", "see me"], ["D", "fourth"]],
+        [[None, "Customer review"], [None, "Great"], [None, "Awful"]],
+        [["field", "use"], ["name", "The name"], ["id", "The key", "pk"], ["age", "Years"]],
+    ],
+)
+def test_a_job_with_a_note_beside_it_is_not_taken_for_the_header(read, rows):
+    lines = [line for line, row in enumerate(rows, 1) if row]
+    assert [row.line for row in read(workbook(Jobs=rows), "a.xlsx")] == lines[1:]
+
+
+def test_a_short_column_of_jobs_is_not_taken_for_notes(jobs):
+    with pytest.raises(Refused, match="--sheet"):
+        jobs(workbook(Sheet1=[["Customer review"], ["Great"]], Labels=TABLE), "a.xlsx")
 
 
 def test_two_tables_need_a_choice(jobs):
