@@ -166,18 +166,28 @@ def say_if_mock(targets: "Targets") -> None:
 
 
 async def _submit(fleet: "Connection", file: JobFile, what: What, options: "BatchOptions") -> "Accepted":
+    from asyncio import CancelledError
+
     from fleet.client.batches import submit_batch
 
-    last_said = monotonic()
+    last_said, so_far = monotonic(), ""
 
     def on_progress(sent: int, total: int) -> None:
-        nonlocal last_said
+        nonlocal last_said, so_far
+        so_far = f"Submitted {sent:,} of {total:,} rows"
         if monotonic() - last_said > 5:
             last_said = monotonic()
-            say(f"Submitted {sent:,} of {total:,} rows.")
+            say(f"{so_far}.")
 
     targets = await targets_for(fleet, what, file.prompt)
-    accepted = await submit_batch(fleet.store, targets, file.rows(options.defaults), options, on_progress)
+    try:
+        accepted = await submit_batch(fleet.store, targets, file.rows(options.defaults), options, on_progress)
+    except CancelledError:
+        if so_far:
+            say(
+                f"Interrupted. {so_far}, which will run. To add the rest, repeat with --batch {quote(options.name)}."
+            )
+        raise
     known = (
         f", {accepted.rows - accepted.new:,} of them submitted before" if accepted.new < accepted.rows else ""
     )

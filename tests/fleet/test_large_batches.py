@@ -1,29 +1,48 @@
-"""A producer that dies part-way, and a Redis that runs out of room."""
+"""A producer that dies part-way, a file that changes, and a Redis that runs out of room."""
+
+import signal
+
+import pytest
 
 from tests.support.redis_server import until
 from tests.support.rig import Rig
 
 
-def test_a_producer_killed_while_submitting_is_finished_by_the_same_command(rig):
+@pytest.mark.parametrize(("how", "options"), [(signal.SIGKILL, []), (signal.SIGINT, ["--fresh"])])
+def test_a_producer_killed_while_submitting_is_finished_by_the_same_command(rig, how, options):
     rig.agent("plain")
     rows = 20_000
-    command = (
-        "submit",
-        rig.jobs([{"input": f"row {n % 50}"} for n in range(rows)]),
-        "--agent",
-        "plain",
-        "--batch",
-        "b",
-    )
+    file = rig.jobs([{"input": f"row {n % 50}"} for n in range(rows)])
+    command = ("submit", file, "--agent", "plain", "--batch", "b", *options)
     producer = rig.start(*command)
-    until(lambda: rig.redis.client.llen("fleet:batch-rows:b"), every=0.001)
-    producer.kill()
-    producer.wait()
+    until(lambda: rig.redis.client.llen("fleet:batch-rows:b") > 250, every=0.001)
+    producer.send_signal(how)
+    assert ("To add the rest" in producer.communicate()[1]) == (how == signal.SIGINT)
     cut_short = rig.client.status("b")
     assert cut_short["submitting"] and 0 < cut_short["queued"] < rows
 
     assert rig.json(*command)["new"] == rows - cut_short["queued"]
     assert rig.client.status("b")["queued"] == len(rig.redis.keys("fleet:run:*")) == rows
+    assert rig.json(*command, "--limit", 10)["new"] == (10 if options else 0)
+
+
+def test_jobs_start_in_the_order_of_the_file_as_it_is_now(rig):
+    def submit(*texts):
+        rows = [{"input": text, "session": "s" if "turn" in text else None} for text in texts]
+        rig.client.submit_batch(rows, agent="plain", batch="b")
+
+    rig.agent("plain")
+    turns, others = [f"turn {n}" for n in range(4)], [f"row {n}" for n in range(8)]
+    submit("turn to be edited", *turns[1:], *others)
+    submit("turn to be edited", *turns[1:])
+    submit(*turns, *others)
+    submit(*turns, *others)
+    rig.worker(1)
+    assert all(result.ok for result in rig.client.results("b", wait=True))
+    asked = [request.seen.entries[-1].text for request in rig.provider.requests]
+    assert [text for text in asked if "turn" in text] == turns
+    assert [text for text in asked if "row" in text] == others
+    rig.assert_at_rest()
 
 
 def test_near_its_memory_limit_redis_takes_no_new_work_and_what_it_has_finishes(tmp_path):

@@ -92,6 +92,12 @@ local function release(run)
   end
 end
 
+-- Sends a run that no worker has seen to the back of its session.
+function lifecycle.admit_again(run, order)
+  release(run)
+  lifecycle.admit(run, order)
+end
+
 local function tell_parent(run)
   local parent = runs.get(runs.parent_id(run.id))
   local joined, following = children.ended(parent, run)

@@ -43,6 +43,10 @@ function memory.join_session(run)
   return true
 end
 
+function memory.last_turn(run)
+  return runs.get(redis.call('LINDEX', key.SESSION .. run.session, -1))
+end
+
 -- Returns the run whose turn it now is, if this one was in its way.
 function memory.leave_session(run)
   local turns = key.SESSION .. run.session

@@ -3,12 +3,21 @@
 local name = request.batch
 local batch, record = batches.get(name), key.BATCH .. name
 
+-- The same --fresh command again finishes one that was cut short, whose first rows may have run.
+local function starts_afresh()
+  if not (request.fresh and batch.fresh) then return request.fresh end
+  for target, fingerprint in pairs(request.fingerprints) do
+    if batch['runs:' .. target] ~= fingerprint then return true end
+  end
+  return false
+end
+
 local function open()
   if batch.submitting == request.submission then return { salt = batch.salt } end
   local changes = {
     submitting = request.submission, edition = (tonumber(batch.edition) or 0) + 1, total = request.total,
-    salt = (request.fresh or not batch.salt) and request.submission or nil, created = batch.created or clock.ms,
-    expired = false, cancelling = false, finished = false,
+    salt = (starts_afresh() or not batch.salt) and request.submission or nil, created = batch.created or clock.ms,
+    fresh = request.fresh and 1, expired = false, cancelling = false, finished = false,
   }
   for field in pairs(batch) do
     if string.find(field, '^rows:') then changes[field] = false end
@@ -25,7 +34,7 @@ end
 
 local function close()
   if batch.submitting ~= request.submission then return {} end
-  hashes.set(record, { submitting = false })
+  hashes.set(record, { submitting = false, fresh = false })
   if redis.call('LLEN', key.BATCH_RUNS .. name) > redis.call('LLEN', key.BATCH_ROWS .. name) then
     sweeps.add('drop', key.BATCH_RUNS .. name)
   end

@@ -45,14 +45,23 @@ local function is_replaced(run, job)
   return not (is_settled or run.acted or run.workspace or run.lease)
 end
 
-local function list_again(run, job)
+-- A turn that has not begun goes behind one that the file now has above it.
+local function is_out_of_turn(run)
+  if not run.session or run.claimed or run.status ~= 'queued' then return false end
+  local last = memory.last_turn(run)
+  return last.id ~= run.id and last.batch == run.batch and tonumber(last.edition) == tonumber(batch.edition)
+end
+
+local function list_again(run, job, order)
   call.payloads(job.invalid and 2 or 1)
   runs.tally(run, -1)
   runs.set(run, { edition = batch.edition })
   runs.tally(run, 1)
   if run.dropped and run.status == 'cancelled' and not run.forgotten then
     lifecycle.reopen(run)
-    lifecycle.admit(run)
+    lifecycle.admit(run, order)
+  elseif is_out_of_turn(run) then
+    lifecycle.admit_again(run, order)
   end
 end
 
@@ -66,7 +75,7 @@ for order, id in ipairs(request.ids) do
     lifecycle.erase(run)
     create(id, job, order)
   elseif batch then
-    list_again(run, job)
+    list_again(run, job, order)
   else
     call.payload()
   end
