@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleet.core.values import Json
 from fleet.toolkit.extensions import Function, HookPoint
-from fleet.toolkit.guests import call_guest
+from fleet.toolkit.guests import LoopBlocked, call_guest
 
 HOOK_SECONDS = 30
 _MOST_UNSEEN = 10_000
@@ -47,11 +47,14 @@ class HookEvent:
 
 async def ask(function: Function, *arguments: object) -> object:
     """Call users' code for a verdict. Whatever goes wrong in it is a RuntimeError that names it."""
-    try:
-        async with asyncio.timeout(HOOK_SECONDS):
-            return await call_guest(function, *arguments, may_wait=True)
-    except Exception as error:
-        raise RuntimeError(f"{name_of(function)} failed: {describe(error)}") from error
+    while True:
+        try:
+            async with asyncio.timeout(HOOK_SECONDS):
+                return await call_guest(function, *arguments)
+        except LoopBlocked:
+            continue  # another function's fault, so this one's time starts again
+        except Exception as error:
+            raise RuntimeError(f"{name_of(function)} failed: {describe(error)}") from error
 
 
 def name_of(function: Function) -> str:

@@ -76,7 +76,7 @@ class FunctionTool(Generic[P, R]):
     async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json | Spawn:
         if self._is_built_in:
             return await call_function(self._run, arguments, context)
-        return await call_guest(self._run, arguments, context, wraps=self.function, may_wait=False)
+        return await call_guest(self._run, arguments, context, wraps=self.function)
 
     def _run_blocking(self, arguments: dict[str, Json], context: ToolContext) -> Any:
         result = self._invoke(arguments, context)

@@ -12,7 +12,7 @@ import logging
 import math
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from time import monotonic
@@ -26,33 +26,38 @@ _Work: TypeAlias = Callable[[], Coroutine[Any, Any, Any]]
 
 _PATIENCE_SECONDS = 0.4  # under the grace that follows a tool's timeout, so no call times out unbegun
 _log = logging.getLogger("fleet.tools")
-_guest_loops: dict[asyncio.AbstractEventLoop, list["_GuestLoop"]] = {}
+_workers: dict[asyncio.AbstractEventLoop, "_Guests"] = {}
+
+
+class LoopBlocked(RetryLater):
+    """The call has not begun, and now never will."""
 
 
 def keep_off_this_loop() -> None:
-    _guest_loops[asyncio.get_running_loop()] = []
+    _workers[asyncio.get_running_loop()] = _Guests()
 
 
 async def call_guest(
-    function: Callable[..., Any], /, *args: Any, wraps: Callable[..., Any] | None = None, may_wait: bool
+    function: Callable[..., Any], /, *args: Any, wraps: Callable[..., Any] | None = None
 ) -> Any:
-    """Like `call_function`. Unless it `may_wait`, a call that cannot begin raises RetryLater.
-
-    Args:
-        wraps: The user's own function, if `function` only calls it.
-    """
-    loops, own = _guest_loops.get(asyncio.get_running_loop()), wraps or function
-    if loops is None:
+    """Like `call_function`, but may raise LoopBlocked. `wraps` is the user's own, if `function` only calls it."""
+    guests, own = _workers.get(asyncio.get_running_loop()), wraps or function
+    if guests is None:
         return await call_function(function, *args)
     name = getattr(own, "__name__", type(own).__name__)
-    if not inspect.iscoroutinefunction(function):
-        result = await in_thread(function, *args)
-        if not inspect.isawaitable(result):
-            return result
-        return await _on_a_loop(loops, name, partial(call_function, _awaited, result), may_wait=True)
-    if _needs_no_loop(getattr(own, "__code__", None)):
-        return await in_thread(_finish, function, *args)
-    return await _on_a_loop(loops, name, partial(call_function, function, *args), may_wait=may_wait)
+    if inspect.iscoroutinefunction(function):
+        if _needs_no_loop(getattr(own, "__code__", None)):
+            return await in_thread(_finish, function, *args)
+        return await guests.run(name, partial(call_function, function, *args))
+
+    result = await in_thread(function, *args)
+    while inspect.isawaitable(result):
+        try:
+            return await guests.run(name, partial(call_function, _awaited, result))
+        except LoopBlocked:
+            if inspect.iscoroutinefunction(inspect.unwrap(own)):  # only a decorator has run
+                raise
+    return result
 
 
 @lru_cache(maxsize=1024)
@@ -67,6 +72,12 @@ def _finish(function: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> An
         function(*args).send(None)
     except StopIteration as returned:
         return returned.value
+    except RuntimeError as error:
+        if "event loop" not in str(error):
+            raise
+        raise RuntimeError(
+            f"{error}: a function that never awaits runs on a thread. Add `await asyncio.sleep(0)` to it."
+        ) from error
     raise AssertionError("A function with no await cannot be suspended.")
 
 
@@ -74,15 +85,37 @@ async def _awaited(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-async def _on_a_loop(loops: list["_GuestLoop"], name: str, work: _Work, *, may_wait: bool) -> Any:
-    while True:
-        loop = next((loop for loop in loops if not loop.is_lost), None)
-        if loop is None:
-            loops.append(loop := _GuestLoop())
-        if finished := await loop.run(name, work):
-            return finished.result()
-        if (blocker := loop.blocker()) and not (may_wait or loop.is_lost):
-            raise RetryLater(f"{blocker} is blocking the event loop that this worker's async tools share.")
+class _Guests:
+    def __init__(self) -> None:
+        self._loops: list[_GuestLoop] = []
+        self._homes: dict[str, _GuestLoop] = {}  # where each function first ran, and so made its clients
+
+    async def run(self, name: str, work: _Work) -> Any:
+        while True:
+            loop = self._loop_for(name)
+            if finished := await loop.run(name, work):
+                self._homes.setdefault(name, loop)
+                return finished.result()
+            if not loop.is_lost and (blocker := loop.blocker()):
+                raise LoopBlocked(
+                    f"{blocker} is blocking the event loop that this worker's async tools share."
+                )
+
+    def _loop_for(self, name: str) -> "_GuestLoop":
+        for loop in (self._homes.get(name), *self._loops):
+            if loop and not loop.is_lost:
+                return loop
+        self._loops.append(_GuestLoop())
+        return self._loops[-1]
+
+
+class _Threads(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. The standard pool has a few threads, which hung calls would use up."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return asyncio.run_coroutine_threadsafe(
+            in_thread(function, *args, **kwargs), asyncio.get_running_loop()
+        )
 
 
 class _GuestLoop:
@@ -90,6 +123,7 @@ class _GuestLoop:
         import uvloop
 
         self._loop = uvloop.new_event_loop()
+        self._loop.set_default_executor(_Threads())
         self._tasks: dict[Future[Any], asyncio.Task[None]] = {}
         self._owes_cancel_since = math.inf
         self._named: set[str] = set()

@@ -1,12 +1,14 @@
 """Users' functions in a worker: where each runs, and what becomes of the others when one blocks."""
 
 import asyncio
+import functools
 import sys
 import threading
 
 import pytest
 
 from fleet import RetryLater, ToolContext, tool
+from fleet.perform import hooks
 from fleet.toolkit import guests
 
 
@@ -46,7 +48,7 @@ async def start_blocking(release):
 
 
 async def test_tools_and_hooks_that_await_share_one_loop_that_is_not_the_workers():
-    hook = guests.call_guest(which_loop, may_wait=True)
+    hook = hooks.ask(which_loop)
     loops = {await call(which_loop), await call(lambda: which_loop()), await hook}
     assert len(loops) == 1 and id(asyncio.get_running_loop()) not in loops
 
@@ -73,16 +75,19 @@ async def test_async_functions_that_never_await_block_nobody(release):
     assert await asyncio.gather(*blocked) == ["met"] * 20
 
 
-async def test_a_call_behind_a_blocker_is_put_off_and_never_begins(release, caplog):
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_call_behind_a_blocker_is_put_off_and_never_begins(release, caplog, monkeypatch):
+    monkeypatch.setattr(hooks, "HOOK_SECONDS", 0.7)  # less than the hook will wait
     begun = []
 
     async def send():
         begun.append(await which_loop())
 
     blocked = await start_blocking(release)
-    hook = asyncio.create_task(guests.call_guest(which_loop, may_wait=True))
-    with pytest.raises(RetryLater, match="hog is blocking"):
-        await call(send)
+    hook = asyncio.create_task(hooks.ask(which_loop))
+    for function in (send, functools.wraps(send)(lambda: send())):
+        with pytest.raises(RetryLater, match="hog is blocking"):
+            await call(function)
     release.set()
     assert await blocked == "let go"
     assert await hook == await call(which_loop)
@@ -93,11 +98,40 @@ async def test_a_loop_that_is_blocked_past_a_timeout_has_a_spare_until_it_is_fre
     first = await call(which_loop)
     blocked = await start_blocking(release)
     blocked.cancel()
-    assert await guests.call_guest(which_loop, may_wait=True) != first
+
+    async def newcomer():
+        return await which_loop()
+
+    spare = await hooks.ask(which_loop)
+    assert await call(newcomer) == spare != first
     release.set()
     async with asyncio.timeout(60):
         while await call(which_loop) != first:
             pass
+    assert await call(newcomer) == spare  # where any client that it made belongs
+
+
+async def test_hung_calls_of_to_thread_never_starve_the_next(release):
+    together = threading.Barrier(51)
+
+    async def hang():
+        await asyncio.to_thread(lambda: (together.wait(60), release.wait()))
+
+    hung = [call(hang) for _ in range(50)]
+    await asyncio.to_thread(together.wait, 60)
+    release.set()
+    await asyncio.gather(*hung)
+
+
+async def test_a_function_that_needs_a_loop_unseen_is_told_how_to_get_one():
+    def start_task():
+        return asyncio.get_running_loop()
+
+    async def indirect():
+        start_task()
+
+    with pytest.raises(RuntimeError, match=r"Add `await asyncio\.sleep\(0\)`"):
+        await call(indirect)
 
 
 async def test_a_timeout_cancels_the_function_even_if_it_goes_on_regardless():
