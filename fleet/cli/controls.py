@@ -99,10 +99,14 @@ def forget(bulk: Bulk, name: RunOrBatch = None, project: ProjectOption = None) -
 
     async def work(fleet: "Connection") -> int | None:
         workspaces = (await fleet.project()).workspaces
-        forgotten, unfinished = await controls.forget(
+        forgotten, unfinished, still_on_disk = await controls.forget(
             fleet.store, await bulk.narrowing(fleet.store, name), workspaces
         )
         say(f"Erased the content of {counted(forgotten, 'run')}.")
+        if still_on_disk:
+            say(
+                "Redis would not rewrite its append-only file, which still has that content. Run BGREWRITEAOF."
+            )
         if unfinished:
             say(f"{counted(unfinished, 'run')} not finished, and so not erased. Cancel, then forget again.")
         return SOME_FAILED if unfinished else None

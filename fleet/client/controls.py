@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fleet.client.progress import require_batch
 from fleet.client.revisions import with_revisions
@@ -117,11 +117,14 @@ async def retry(store: Store, selection: Selection) -> int:
     return await _each(store, "retry", selection)
 
 
-async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -> tuple[int, int]:
-    """Returns how many runs were erased, and how many were not because they have not finished.
+class Forgotten(NamedTuple):
+    runs: int
+    unfinished: int  # and so not erased
+    still_on_disk: bool  # Redis would not rewrite its append-only file
 
-    Every revision of a turn holds its input, so they are all erased together.
-    """
+
+async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -> Forgotten:
+    """Every revision of a turn holds its input, so they are all erased together."""
     _require_root(selection, "forgotten")
     forgotten, unfinished = 0, set[str]()
     async for chosen in selected(store, selection, current_rows=False):
@@ -136,9 +139,8 @@ async def forget(store: Store, selection: Selection, workspaces: "Workspaces") -
         for standing in standings:  # a worker does it too, for a volume that this machine lacks
             await asyncio.to_thread(workspaces.remove, standing.record.tenant, standing.record.id)
     await controls.finish_sweeps(store)
-    if forgotten:
-        await controls.rewrite_files(store)
-    return forgotten, len(unfinished)
+    still_on_disk = forgotten > 0 and not await controls.rewrite_files(store)
+    return Forgotten(forgotten, len(unfinished), still_on_disk)
 
 
 def _remains(standing: journals.Standing) -> Sequence[Entry]:

@@ -50,7 +50,7 @@ async def decision_on(store: Store, run_id: str, question: int) -> Decided | Non
     return made or (store.codec.decode(Decided, unread) if unread else None)
 
 
-async def rewrite_files(store: Store) -> None:
+async def rewrite_files(store: Store) -> bool:
     """Erased data stays in the append-only file until it is rewritten. A managed Redis may not allow asking.
 
     A rewrite that began earlier still has the data, and the embedded server abandons one when its command exits.
@@ -67,6 +67,8 @@ async def rewrite_files(store: Store) -> None:
         if await settled():
             await store.do("BGREWRITEAOF")
             await settled()
+        return True
+    return False
 
 
 async def forget_if_finished(store: Store, journals: Mapping[str, Sequence[Entry]]) -> int:

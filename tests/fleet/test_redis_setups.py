@@ -41,8 +41,9 @@ def test_a_fleet_runs_over_tls_as_a_user_confined_to_its_own_keys(tmp_path):
         rig.env["FLEET_REDIS_URL"] = f"{url}?ssl_ca_certs={certificate}"
         rig.agent("plain")
         rig.worker()
-        assert rig.run("hello", agent="plain").ok
+        assert (result := rig.run("hello", agent="plain")).ok
         assert rig.redis.client.acl_log() == []
+        assert "Run BGREWRITEAOF" in rig.cli("forget", result.run_id).stderr
 
         assert "certificate" in rig.cli("status", status=2, env={"FLEET_REDIS_URL": url}).stderr
         wrong = rig.env["FLEET_REDIS_URL"].replace("p%40ss", "guess")
