@@ -32,7 +32,7 @@ bench: install .venv-peers/.installed
 	touch $@
 
 chaos: install
-	$(BIN)/python -m tests.chaos.driver --seed $(SEED) --jobs $(JOBS)
+	$(BIN)/python -m tests.chaos.driver --seed $(SEED) --jobs $(JOBS) $(if $(WITHOUT),--without $(WITHOUT))
 
 lint: install
 	$(BIN)/ruff check .
