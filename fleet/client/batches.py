@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import cycle
 from shlex import quote
 
 from fleet.batch.reading import Faults, Row
@@ -172,14 +173,16 @@ async def _send(
     chunks = spool.chunks(submission.salt)
 
     async def next_chunk() -> list[submissions.NewRun]:
-        await asyncio.sleep(0.002)  # the one before has left by then, so Redis takes it in meanwhile
+        await asyncio.sleep(0.001)  # the one before has left by then, so Redis takes it in meanwhile
         return next(chunks, [])
 
     sent, new, runs = 0, 0, next(chunks, [])
+    checks_room = cycle([True, False, False, False])  # all had room at the start, but others submit too
     while runs:
         try:
             added, following = await asyncio.gather(
-                submissions.submit_chunk(store, runs, submission, sent), next_chunk()
+                submissions.submit_chunk(store, runs, submission, sent, checks_room=next(checks_room)),
+                next_chunk(),
             )
         except OverCapacity as full:
             rest = f"The first {sent:,} rows of batch {quote(submission.batch)} were accepted"

@@ -1,7 +1,8 @@
-"""A batch's rows, checked and encoded, waiting in a nameless file until the whole of it has passed.
+"""A batch's checked rows, waiting sealed in a nameless file until the whole of it has passed.
 
 A row's identity is a digest of its content, and for a row without an id, of how many like it came
-before. Its run's id follows from that, so submitting a file again finds the same runs.
+before. Its run's id follows from that, so submitting a file again finds the same runs. All that can
+wait is done as the rows are read back, because Redis is then at work on the chunk before.
 """
 
 import pickle
@@ -9,17 +10,21 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeAlias
 
 from fleet.batch.reading import Row
 from fleet.batch.rows import RowDefaults
 from fleet.client.submitting import RUN_ID_BYTES, arrival_of
 from fleet.client.targets import Resolved
-from fleet.core.events import Entry, Finished, Submitted
+from fleet.core.events import Finished
 from fleet.core.jobs import DEFAULT_TENANT, Job, Result
 from fleet.core.values import to_json
 from fleet.store.codec import serialise
 from fleet.store.connection import Store
 from fleet.store.submissions import Arrival, NewRun
+
+# Its arrival, the content that identifies it, its job, its definition's hash, and its Finished if it is invalid.
+_Row: TypeAlias = tuple[Arrival, bytes, bytes, str, bytes | None]
 
 _CHUNK_ROWS, _CHUNK_BYTES = 250, 1_000_000  # which Redis takes in a few milliseconds
 
@@ -30,10 +35,10 @@ class Spool:
         self.by_tenant: Counter[str] = Counter()
         self._store, self._defaults, self._now_ms = store, defaults, store.about_now_ms()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._chunk: list[tuple[bytes, Arrival, tuple[bytes, ...]]] = []
-        self._arrivals: dict[tuple[str, str | None, str, bool], Arrival] = {}  # those in the chunk
+        self._sizes: list[int] = []  # of the chunks in it
+        self._chunk: list[_Row] = []
         self._chunk_bytes = 0
-        self._occurrences: dict[int, int] = {}
+        self._arrivals: dict[tuple[str, str | None, str, bool], Arrival] = {}  # those in the chunk
         self._fingerprints: dict[str, str] = {}
 
     def close(self) -> None:
@@ -47,57 +52,58 @@ class Spool:
         return self._fingerprints[resolved.key]
 
     def add(self, row: Row, job: Job, resolved: Resolved) -> None:
-        store, fields = self._store, serialise(job)
-        content = fields
+        content = fields = serialise(job)
         if self._defaults.anonymize or self._defaults.workspace:
             content = serialise(replace(job, anonymize=bool(job.pii), workspace=None))
-        identity = store.digest("row", content if row.named else content.partition(b",")[2])
-        if not row.named:
-            key = int.from_bytes(identity)
-            self._occurrences[key] = occurrence = self._occurrences.get(key, 0) + 1
-            identity += b"%d" % occurrence
-        # The same bytes as encoding a Submitted would give, without serialising the job twice.
-        event = b'{"job":%b,"definition":"%b"}' % (fields, resolved.hash.encode())
+        case = job.tenant, job.session, resolved.key, row.named
+        if (arrival := self._arrivals.get(case)) is None:
+            arrival = self._arrivals[case] = arrival_of(self._store, job, resolved)._replace(
+                definition=self.fingerprint(resolved), numbered=not row.named
+            )
         self.by_tenant[job.tenant] += 1
-        entry = store.codec.wrap_event("Submitted", self._now_ms, None, event)
-        self._append(identity, self._arrival(job, resolved, named=row.named), entry)
+        self._append((arrival, content, fields, resolved.hash, None), len(fields))
 
     def add_invalid(self, row: Row, fault: str) -> None:
         """A row that cannot run still has a run, born failed, so that rows in always equal rows out."""
-        codec, error = self._store.codec, f"Line {row.line}: {fault}"
-        given = row.job.input if row.job else row.raw
-        job = Job(row.id, given, tenant=self._defaults.tenant or DEFAULT_TENANT)
-        identity = self._store.digest("invalid", b"%d %b %b" % (row.number, error.encode(), serialise(job)))
-        first = Entry(Submitted(job, ""), self._now_ms)
-        last = Entry(Finished(Result(row.id, None, "failed", "invalid_job", error=error)), self._now_ms, 0)
-        self._append(identity, Arrival(job.tenant, "", invalid=True), *map(codec.encode_entry, (first, last)))
+        tenant, error = self._defaults.tenant or DEFAULT_TENANT, f"Line {row.line}: {fault}"
+        fields = serialise(Job(row.id, row.job.input if row.job else row.raw, tenant=tenant))
+        content = b"%d %b %b" % (row.number, error.encode(), fields)
+        ending = serialise(Finished(Result(row.id, None, "failed", "invalid_job", error=error)))
+        self._append((Arrival(tenant, "", invalid=True), content, fields, "", ending), len(fields))
 
     def chunks(self, salt: str) -> Iterator[list[NewRun]]:
         self._write_chunk()
-        end, prefix = self._file.seek(0, 2), salt.encode()
         self._file.seek(0)
-        while self._file.tell() < end:
-            yield [
-                NewRun(self._store.digest("run", prefix + identity, RUN_ID_BYTES).hex(), arrival, entries)
-                for identity, arrival, entries in pickle.load(self._file)
-            ]
+        prefix, occurrences = salt.encode(), dict[int, int]()
+        for size in self._sizes:
+            rows: list[_Row] = pickle.loads(self._store.codec.unwrap(self._file.read(size)))
+            yield [self._new_run(row, prefix, occurrences) for row in rows]
 
-    def _arrival(self, job: Job, resolved: Resolved, *, named: bool) -> Arrival:
-        case = job.tenant, job.session, resolved.key, named
-        if case not in self._arrivals:
-            arrival = arrival_of(self._store, job, resolved)
-            self._arrivals[case] = arrival._replace(definition=self.fingerprint(resolved), numbered=not named)
-        return self._arrivals[case]
+    def _new_run(self, row: _Row, salt: bytes, occurrences: dict[int, int]) -> NewRun:
+        arrival, content, job, definition, ending = row
+        digest, wrap_event = self._store.digest, self._store.codec.wrap_event
+        if arrival.numbered:
+            identity = digest("row", content.partition(b",")[2])
+            key = int.from_bytes(identity)
+            occurrences[key] = occurrence = occurrences.get(key, 0) + 1
+            identity += b"%d" % occurrence
+        else:
+            identity = digest("invalid" if ending else "row", content)
+        # The same bytes as encoding a Submitted would give, without serialising the job twice.
+        submitted = b'{"job":%b,"definition":"%b"}' % (job, definition.encode())
+        first = wrap_event("Submitted", self._now_ms, None, submitted)
+        entries = (first, wrap_event("Finished", self._now_ms, 0, ending)) if ending else (first,)
+        return NewRun(digest("run", salt + identity, RUN_ID_BYTES).hex(), arrival, entries)
 
-    def _append(self, identity: bytes, arrival: Arrival, *entries: bytes) -> None:
-        self._chunk.append((identity, arrival, entries))
+    def _append(self, row: _Row, size: int) -> None:
+        self._chunk.append(row)
         self.rows += 1
-        self.payload_bytes += len(entries[0])
-        self._chunk_bytes += len(entries[0])
+        self.payload_bytes += size
+        self._chunk_bytes += size
         if len(self._chunk) >= _CHUNK_ROWS or self._chunk_bytes >= _CHUNK_BYTES:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
         if self._chunk:
-            pickle.dump(self._chunk, self._file)
+            self._sizes.append(self._file.write(self._store.codec.wrap(pickle.dumps(self._chunk))))
             self._chunk, self._arrivals, self._chunk_bytes = [], {}, 0

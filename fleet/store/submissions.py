@@ -79,11 +79,16 @@ async def close_submission(store: Store, submission: Submission) -> None:
 
 
 async def submit_chunk(
-    store: Store, runs: Sequence[NewRun], submission: Submission | None = None, offset: int = 0
+    store: Store,
+    runs: Sequence[NewRun],
+    submission: Submission | None = None,
+    offset: int = 0,
+    *,
+    checks_room: bool = True,
 ) -> int:
     """Returns how many were new."""
     entries = [entry for run in runs for entry in run.entries]
-    no_room = await lack_of_room(store, len(runs), sum(map(len, entries)))
+    no_room = await lack_of_room(store, len(runs), sum(map(len, entries))) if checks_room else None
     places: dict[Arrival, int] = {}
     request: dict[str, Json] = {
         "ids": [run.id for run in runs],

@@ -1,6 +1,10 @@
 -- A run's events, which are only ever bytes here.
 local journal = {}
 
+function journal.begin(id, payload)
+  redis.call('RPUSH', key.JOURNAL .. id, payload)
+end
+
 function journal.append(id, payloads)
   for first = 1, #payloads, 1000 do
     redis.call('RPUSH', key.JOURNAL .. id, unpack(payloads, first, math.min(first + 999, #payloads)))

@@ -31,7 +31,8 @@ local function record_of(job)
 end
 
 local function create(id, job, order)
-  journal.append(id, call.payloads(job.invalid and 2 or 1))
+  journal.begin(id, call.payload())
+  if job.invalid then journal.append(id, call.payloads(1)) end
   if not batch then redis.call('ZADD', key.LOOSE_RUNS, clock.ms, id) end
   if job.session then return lifecycle.admit(runs.create(id, record_of(job)), order) end
   job.ids, job.orders = job.ids or {}, job.orders or {}
