@@ -41,6 +41,8 @@ class Transport:
         headers = {"Authorization": sdk.omit} if _has_key_header(settings) else {}
         # Any of these that a call left out would have its default deep-copied.
         self._options = {"headers": headers, "params": {}, "max_retries": 0, "timeout": _TIMEOUT}
+        if settings.kind != "anthropic":
+            self._options["security"] = {"bearer_auth": True}
         self._refusal = sdk.APIStatusError
         self.errors: tuple[type[Exception], ...] = (sdk.APIConnectionError, *_CONNECTION_ERRORS)
 

@@ -64,6 +64,7 @@ class Worker:
             self._on_loop(self._opened.aclose())
             raise
         gc.freeze()  # what is loaded by now stays for good, and need not be scanned again
+        gc.set_threshold(20_000)  # a turn makes many objects and hardly a cycle
         _log.info("worker.ready", worker=self._engine.id, slots=slots, queues=list(queues))
 
     def advance(self, report: Callable[[str], None] | None = None) -> None:
