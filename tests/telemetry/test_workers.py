@@ -160,6 +160,9 @@ def test_the_probes_tell_a_stuck_loop_a_deaf_consumer_a_missing_redis_and_a_drai
                 while not os.path.exists(how):
                     time.sleep(0.02) if how == "blocking" else await asyncio.sleep(0.02)
                 return "ok"
+
+            # As a tool that is written to the protocol would, it runs on the worker's own loop.
+            stall.call = lambda arguments, context: stall(**arguments)
             """,
         )
         rig.define("sequence", "stall", steps=[{"tool": "stall", "arguments": {"how": "{{input}}"}}])
