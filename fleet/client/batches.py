@@ -115,11 +115,11 @@ async def submit_batch(
             total=spool.rows,
             fingerprints=fingerprints,
             fresh=options.fresh,
-            resumes=options.fresh or options.keep or (before is not None and before.paused == INTERRUPTED),
             cap_nanos=options.max_cost_nanos,
         )
         new = await _send(store, spool, submission, on_progress)
-    await submissions.close_submission(store, submission)
+    resumes = options.fresh or options.keep or (before is not None and before.paused == INTERRUPTED)
+    await submissions.close_submission(store, submission, resumes=resumes)
     await controls.finish_sweeps(store)
     queues = frozenset(plan.queue for resolved in targets.used for plan in resolved.definition.plans)
     return Accepted(options.name, spool.rows, new, invalid, queues)

@@ -60,22 +60,22 @@ async def open_submission(
     total: int,
     fingerprints: Mapping[str, str],
     fresh: bool,
-    resumes: bool,
     cap_nanos: int | None,
 ) -> Submission:
     request = {
         "total": total,
         "fingerprints": fingerprints,
         "fresh": fresh,
-        "resumes": resumes,
         "cap": cap_nanos,
     }
     answer, _ = await store.call("edit_batch", {"batch": batch, "submission": submission_id, **request})
     return Submission(batch, submission_id, answer["salt"])
 
 
-async def close_submission(store: Store, submission: Submission) -> None:
-    await store.call("edit_batch", {"batch": submission.batch, "submission": submission.id})
+async def close_submission(store: Store, submission: Submission, *, resumes: bool = False) -> None:
+    await store.call(
+        "edit_batch", {"batch": submission.batch, "submission": submission.id, "resumes": resumes}
+    )
 
 
 async def submit_chunk(

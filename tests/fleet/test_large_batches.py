@@ -35,13 +35,31 @@ def test_jobs_start_in_the_order_of_the_file_as_it_is_now(rig):
     turns, others = [f"turn {n}" for n in range(4)], [f"row {n}" for n in range(8)]
     submit("turn to be edited", *turns[1:], *others)
     submit("turn to be edited", *turns[1:])
-    submit(*turns, *others)
+    submit(turns[1], turns[0], *turns[2:], *others)
     submit(*turns, *others)
     rig.worker(1)
     assert all(result.ok for result in rig.client.results("b", wait=True))
     asked = [request.seen.entries[-1].text for request in rig.provider.requests]
     assert [text for text in asked if "turn" in text] == turns
     assert [text for text in asked if "row" in text] == others
+    rig.assert_at_rest()
+
+
+def test_keep_lets_no_turn_start_before_the_one_that_it_follows(rig):
+    """The second turns are some chunks below the first, and a worker is at hand."""
+    sessions = range(20)
+    first, second = ([{"input": f"{turn} {n}", "session": f"s{n}"} for n in sessions] for turn in "ab")
+    file = rig.jobs([*first, *[{"input": " "}] * 5000, *second])
+    command = ("submit", file, "--agent", "plain", "--batch", "b", "--skip-invalid")
+    rig.agent("plain")
+    rig.cli(*command)
+    rig.cli("pause", "b")
+    rig.agent("plain", system_prompt="Changed.")
+    rig.worker()
+    rig.cli(*command, "--keep")
+    until(lambda: rig.client.status("b")["succeeded"] == 2 * len(sessions))
+    assert {request.seen.first_user[0] for request in rig.provider.requests} == {"a"}
+    assert all(b"Changed." in request.raw for request in rig.provider.requests)
     rig.assert_at_rest()
 
 

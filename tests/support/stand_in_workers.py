@@ -77,7 +77,7 @@ class StandIn:
         return ids
 
     async def open_batch(self, name, cap, total=0):
-        options = {"total": total, "fingerprints": {}, "fresh": False, "resumes": False, "cap_nanos": cap}
+        options = {"total": total, "fingerprints": {}, "fresh": False, "cap_nanos": cap}
         return await submissions.open_submission(self.store, name, f"s{next(self._numbers)}", **options)
 
     async def claim(self, *, looks_ahead=True):

@@ -43,8 +43,14 @@ function memory.join_session(run)
   return true
 end
 
-function memory.last_turn(run)
-  return runs.get(redis.call('LINDEX', key.SESSION .. run.session, -1))
+-- Only the last few, so that the work is bounded.
+function memory.last_turns_behind(run)
+  local ids, behind = redis.call('LRANGE', key.SESSION .. run.session, -20, -1), {}
+  for index = #ids, 1, -1 do
+    if ids[index] == run.id then break end
+    behind[#behind + 1] = runs.get(ids[index])
+  end
+  return behind
 end
 
 -- Returns the run whose turn it now is, if this one was in its way.

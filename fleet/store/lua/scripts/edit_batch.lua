@@ -24,7 +24,6 @@ local function open()
   end
   for target, fingerprint in pairs(request.fingerprints) do changes['runs:' .. target] = fingerprint end
   hashes.set(record, changes)
-  if request.resumes then batches.resume(name) end
   if request.cap then holds.set_cap('batch:' .. name, request.cap) end
   redis.call('UNLINK', key.BATCH_ROWS .. name)
   redis.call('ZADD', key.BATCHES, clock.ms, name)
@@ -35,6 +34,7 @@ end
 local function close()
   if batch.submitting ~= request.submission then return {} end
   hashes.set(record, { submitting = false, fresh = false })
+  if request.resumes then batches.resume(name) end -- only now, or rows would start that are about to be replaced
   if redis.call('LLEN', key.BATCH_RUNS .. name) > redis.call('LLEN', key.BATCH_ROWS .. name) then
     sweeps.add('drop', key.BATCH_RUNS .. name)
   end

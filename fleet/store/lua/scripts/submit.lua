@@ -49,8 +49,22 @@ end
 -- A turn that has not begun goes behind one that the file now has above it.
 local function is_out_of_turn(run)
   if not run.session or run.claimed or run.status ~= 'queued' then return false end
-  local last = memory.last_turn(run)
-  return last.id ~= run.id and last.batch == run.batch and tonumber(last.edition) == tonumber(batch.edition)
+  for _, later in ipairs(memory.last_turns_behind(run)) do
+    if later.batch == run.batch and tonumber(later.edition) == tonumber(batch.edition) then return true end
+  end
+  return false
+end
+
+-- An open turn keeps its place in the session, or the next would be let go before it.
+local function replace(run, job, order)
+  local keeps_place, behind = run.session and not runs.is_finished(run), run.behind
+  if keeps_place then runs.set(run, { session = false }) end
+  lifecycle.erase(run)
+  if not keeps_place then return create(run.id, job, order) end
+  journal.begin(run.id, call.payload())
+  run = runs.create(run.id, record_of(job))
+  if behind then runs.set(run, { behind = 1 }) else lanes.add(run, order) end
+  if is_out_of_turn(run) then lifecycle.admit_again(run, order) end
 end
 
 local function list_again(run, job, order)
@@ -73,8 +87,7 @@ for order, id in ipairs(request.ids) do
     create(id, job, order)
     added[#added + 1] = id
   elseif is_replaced(run, job) then
-    lifecycle.erase(run)
-    create(id, job, order)
+    replace(run, job, order)
   elseif batch then
     list_again(run, job, order)
   else
