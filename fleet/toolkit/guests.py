@@ -2,7 +2,7 @@
 
 One that never awaits needs no loop, and runs on a thread like any sync function. The rest share a
 second loop, because they share clients and pools that are bound to one. While that loop is blocked,
-calls that have not begun are put off. Once it has made a call time out, they go to a spare.
+calls that have not begun are put off. If no timeout is left to end the block, they go to a spare.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from fleet.toolkit.threads import call_function, in_thread
 
 _Work: TypeAlias = Callable[[], Coroutine[Any, Any, Any]]
 
+LOST_AFTER_SECONDS = 5
 _PATIENCE_SECONDS = 0.4  # under the grace that follows a tool's timeout, so no call times out unbegun
 _log = logging.getLogger("fleet.tools")
 _workers: dict[asyncio.AbstractEventLoop, "_Guests"] = {}
@@ -96,10 +97,8 @@ class _Guests:
             if finished := await loop.run(name, work):
                 self._homes.setdefault(name, loop)
                 return finished.result()
-            if not loop.is_lost and (blocker := loop.blocker()):
-                raise LoopBlocked(
-                    f"{blocker} is blocking the event loop that this worker's async tools share."
-                )
+            if not loop.is_lost:
+                raise LoopBlocked(f"{loop.blocker()} is blocking the event loop that async tools share.")
 
     def _loop_for(self, name: str) -> "_GuestLoop":
         for loop in (self._homes.get(name), *self._loops):
@@ -124,21 +123,21 @@ class _GuestLoop:
 
         self._loop = uvloop.new_event_loop()
         self._loop.set_default_executor(_Threads())
-        self._tasks: dict[Future[Any], asyncio.Task[None]] = {}
-        self._owes_cancel_since = math.inf
+        self._tasks: dict[Future[Any], asyncio.Task[None]] = {}  # of the calls that are still waited for
+        self._unanswered_since = math.inf
         self._named: set[str] = set()
         threading.Thread(target=self._serve, name="fleet-guests", daemon=True).start()
 
     @property
     def is_lost(self) -> bool:
-        """It is still blocked after a call on it was given up."""
-        return monotonic() - self._owes_cancel_since > _PATIENCE_SECONDS
+        """It has been blocked for long, and not by a call that may yet end in its own time."""
+        is_long = monotonic() - self._unanswered_since > LOST_AFTER_SECONDS
+        return is_long and asyncio.current_task(self._loop) not in list(self._tasks.values())
 
-    def blocker(self) -> str | None:
+    def blocker(self) -> str:
         task = asyncio.current_task(self._loop)
-        if task is None:
-            return None
-        name = task.get_name() if task in list(self._tasks.values()) else "A task that a function started"
+        name = task.get_name() if task else "Task-"
+        name = "Something that a function started" if name.startswith("Task-") else name
         if name not in self._named:
             self._named.add(name)
             _log.warning("%s blocks its event loop. Move what blocks into asyncio.to_thread.", name)
@@ -148,6 +147,7 @@ class _GuestLoop:
         """Returns how the work ended, or None if it did not begin in time, and now never will."""
         call: Future[Any] = Future()
         ended = asyncio.wrap_future(call)
+        self._unanswered_since = min(self._unanswered_since, monotonic())
         self._loop.call_soon_threadsafe(self._begin, call, name, work)
         try:
             await asyncio.wait([ended], timeout=_PATIENCE_SECONDS)
@@ -156,9 +156,8 @@ class _GuestLoop:
             await asyncio.wait([ended])
         except asyncio.CancelledError:
             ended.cancel()
-            if not call.cancel():
-                self._owes_cancel_since = min(self._owes_cancel_since, monotonic())
-                self._loop.call_soon_threadsafe(self._cancel, call)
+            if not call.cancel() and (task := self._tasks.pop(call, None)):
+                self._loop.call_soon_threadsafe(task.cancel)
             raise
         return ended
 
@@ -168,9 +167,10 @@ class _GuestLoop:
                 self._loop.run_forever()
 
     def _begin(self, call: Future[Any], name: str, work: _Work) -> None:
+        self._unanswered_since = math.inf
         if not call.cancelled():
             task = self._tasks[call] = self._loop.create_task(self._perform(call, work), name=name)
-            task.add_done_callback(lambda _: self._tasks.pop(call))
+            task.add_done_callback(lambda _: self._tasks.pop(call, None))
 
     async def _perform(self, call: Future[Any], work: _Work) -> None:
         if not call.set_running_or_notify_cancel():
@@ -181,8 +181,3 @@ class _GuestLoop:
             call.set_exception(error)
         except BaseException as error:
             call.set_exception(RuntimeError(f"The function raised {error!r}."))
-
-    def _cancel(self, call: Future[Any]) -> None:
-        self._owes_cancel_since = math.inf
-        if task := self._tasks.get(call):
-            task.cancel()

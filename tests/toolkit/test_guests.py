@@ -13,7 +13,8 @@ from fleet.toolkit import guests
 
 
 @pytest.fixture(autouse=True)
-async def in_a_worker():
+async def in_a_worker(monkeypatch):
+    monkeypatch.setattr(guests, "LOST_AFTER_SECONDS", 0.5)
     guests.keep_off_this_loop()
 
 
@@ -109,6 +110,36 @@ async def test_a_loop_that_is_blocked_past_a_timeout_has_a_spare_until_it_is_fre
         while await call(which_loop) != first:
             pass
     assert await call(newcomer) == spare  # where any client that it made belongs
+
+
+@pytest.mark.parametrize("where", ["a task", "a callback", "its clean-up"])
+async def test_a_loop_that_is_blocked_by_what_no_call_waits_for_has_a_spare(release, where):
+    entered, waiting = threading.Event(), threading.Event()
+
+    def block():
+        entered.set()
+        release.wait()
+
+    async def block_in_a_task():
+        block()
+
+    async def culprit():
+        if where == "a task":
+            return id(asyncio.create_task(block_in_a_task()))
+        if where == "a callback":
+            return id(asyncio.get_running_loop().call_soon(block))
+        try:
+            waiting.set()
+            await asyncio.Event().wait()
+        finally:
+            block()
+
+    first, called = await call(which_loop), call(culprit)
+    if where == "its clean-up":
+        await asyncio.to_thread(waiting.wait)
+        called.cancel()
+    await asyncio.to_thread(entered.wait)
+    assert await hooks.ask(which_loop) != first
 
 
 async def test_hung_calls_of_to_thread_never_starve_the_next(release):
