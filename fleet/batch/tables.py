@@ -51,7 +51,12 @@ def header_index(sample: Sequence[Cells], options: ReadOptions) -> int:
     below = next((index for index in range(first + 1, len(top)) if top[index].after_gap), None)
     if below and below - first <= 5 and _starts_a_wider_table(top, below):
         return below
-    return first if 0 < first <= 5 and _starts_a_wider_table(top, first) else 0
+    is_set_apart = (first == 1 or top[first].after_gap) and _filled(top[first]) > 1 and _is_heading(top[0])
+    return first if 0 < first <= 5 and (is_set_apart or _starts_a_wider_table(top, first)) else 0
+
+
+def _is_heading(row: Cells) -> bool:
+    return " " in "".join(row.cells).strip()
 
 
 def _starts_a_wider_table(top: Sequence[Cells], index: int) -> bool:
@@ -69,7 +74,11 @@ def _can_follow_titles(top: Sequence[Cells], index: int, options: ReadOptions) -
         return True
     if widest_above < _filled(row):
         return row.after_gap or widest_above == 1
-    return widest_above == 1 and (index == 1 or (row.after_gap and " " in top[0].cells[0].strip()))
+    if widest_above != 1:
+        return False
+    return (
+        (index == 1 or row.after_gap) if _is_heading(top[0]) else (index == 1 and top[0].cells[0].istitle())
+    )
 
 
 def _filled(row: Cells) -> int:
@@ -87,7 +96,9 @@ def looks_like_data(header: Cells, below: Sequence[Cells]) -> bool:
     """Whether taking this row for the header would probably lose the first job."""
     cells = [cell.strip() for cell in header.cells if cell.strip()] or [""]
     is_long, is_sentence = len(cells[0].split()) > 3, cells[0].endswith((".", "?", "!"))
-    if (is_long or is_sentence) if len(cells) == 1 else (is_long and is_sentence):
+    # A survey's header has questions too, but seldom with only sentences under the first.
+    has_prose_below = bool(below) and all(len(row.cells[0].split()) > 2 for row in below[:5])
+    if (is_long or is_sentence) if len(cells) == 1 else (is_long and is_sentence and has_prose_below):
         return True
     if any(re.fullmatch(r"[^@\s]+@[^@\s]+\.\w+", cell[:200]) for cell in cells):
         return True

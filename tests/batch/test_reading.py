@@ -161,6 +161,8 @@ def test_other_columns_are_the_input_and_rows_without_ids_are_numbered(read):
     [
         ("input\nHello, you\nHi, there\n", ["Hello, you", "Hi, there"]),
         ("Tickets\ninput\nHi\n", ["Hi"]),
+        ("To be labelled,\nreview,label\nGreat,\n", [{"review": "Great", "label": ""}]),
+        ("How did we do today?,Why?\nWell,Quick\n", [{"How did we do today?": "Well", "Why?": "Quick"}]),
         ("Greetings list\ninput\nHello, you\n", ["Hello, you"]),
         ("text\nHello, you\nBye\n", [{"text": "Hello, you"}, {"text": "Bye"}]),
         ("Price list\nitem;cost\ntea;1,5\n", [{"item": "tea", "cost": "1,5"}]),
@@ -185,11 +187,12 @@ def test_unusual_tables_are_read_as_meant(jobs, content, inputs):
         ("t-1,Hi\nt-2,Yo\n", "--header-row 0", {"header_row": 0}, {"column_1": "t-1", "column_2": "Hi"}),
         ("Report,Q3\nid,text\na,Hi\n", "this line or line 2", {"header_row": 2}, {"text": "Hi"}),
         (
-            "Where is my order?,post\nHi,other\n",
+            "Where is my order?,post\nI want a refund,other\n",
             "--header-row 0",
             {"header_row": 0},
             {"column_1": "Where is my order?", "column_2": "post"},
         ),
+        ("word\ninput\noutput\n", "this line or line 2", {"header_row": 1}, {"word": "input"}),
         ("Where is it?\nThanks\n", "--header-row 0", {"header_row": 0}, "Where is it?"),
         ("input\nПривет\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, "Привет"),
         ("input\ncafé noir\n".encode("mac_roman"), "--encoding", {"encoding": "mac_roman"}, "café noir"),
