@@ -1,5 +1,6 @@
 """What the judge is given: plain records, taken from the provider, the tools, the collector and the disk."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ class Ending:
     status: str
     text: str  # the output, or else the error
     nanos: int
+    time: float = math.inf  # of its last commit, by Redis's clock
 
 
 @dataclass
@@ -74,6 +76,15 @@ def read_calls(provider, marks):
             yield Try(request.time, worker, job, step, marks[id(seen)], tuple(shown), nanos)
 
 
+def read_endings(rig, results):
+    pipeline = rig.redis.client.pipeline(transaction=False)
+    for result in results:
+        pipeline.hget(f"fleet:run:{result.run_id}", "since")
+    for r, since_ms in zip(results, pipeline.execute(), strict=True):
+        time = (int(since_ms) + 1) / 1000 if r.ok else math.inf
+        yield Ending(r.id, r.status, str(r.output or r.error), r.usage.cost_nanos or 0, time)
+
+
 def read_journals(rig, run_ids):
     codec, pipeline = Codec([SECRET_KEY]), rig.redis.client.pipeline(transaction=False)
     for run_id in run_ids.values():
@@ -110,7 +121,7 @@ def gather(chaos):
     return Evidence(
         jobs=chaos.accepted,
         tries=[*read_calls(rig.provider, chaos.model.marks), *read_effects(rig)],
-        endings=[Ending(r.id, r.status, str(r.output or r.error), r.usage.cost_nanos or 0) for r in results],
+        endings=list(read_endings(rig, results)),
         budgets=chaos.on_call.budgets,
         repeats=chaos.on_call.repeats,
         freezes=crew.freezes,

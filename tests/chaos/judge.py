@@ -27,7 +27,7 @@ class Judge:
                 self.seen_at.setdefault(mark, one.time)
         for ending in evidence.endings:
             for mark in MARK.findall(ending.text):
-                self.seen_at.setdefault(mark, math.inf)
+                self.seen_at[mark] = min(ending.time, self.seen_at.get(mark, math.inf))
 
     def findings(self):
         """By the name of the promise, for those that were broken."""
@@ -73,6 +73,9 @@ class Judge:
                 yield f"{one.worker} ran {one.job}'s {one.step} step {one.time - known_at:.3f} s after its commit"
         # A try that was held up is excused above, but like any other it needs an intent of its own.
         for job, journal in self.evidence.journals.items():
+            for outcome, most in (("ModelAnswered", 2), ("ToolAnswered", 1)):
+                if journal.count(outcome) > most:
+                    yield f"{job} committed {journal.count(outcome)} of {outcome}"
             for intent, steps in (("ModelCalled", ("plan", "answer")), ("ToolCalled", ("act",))):
                 made = sum(len(self.by_step[job, step]) for step in steps)
                 if made > journal.count(intent):

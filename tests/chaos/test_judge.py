@@ -109,6 +109,18 @@ def test_a_step_may_run_again_before_its_commit_and_not_after(evidence, job, ste
     assert verdict(evidence) == {"committed steps": [f"w2 ran {job}'s {step} step 0.500 s after its commit"]}
 
 
+def test_a_last_step_that_runs_again_after_the_ending_is_found(evidence):
+    late = try_again(evidence, PLAIN, "answer", 600)
+    evidence.endings[-1] = replace(evidence.endings[-1], time=late.time - 1)
+    assert verdict(evidence) == {"committed steps": ["w2 ran j5's answer step 1.000 s after its commit"]}
+
+
+def test_a_step_that_was_committed_twice_is_found_though_only_one_outcome_was_used(evidence):
+    try_again(evidence, CHARGER, "act", -0.5)
+    evidence.journals[CHARGER][1:1] = ["ToolAnswered"] * 2
+    assert verdict(evidence) == {"committed steps": ["j3 committed 2 of ToolAnswered"]}
+
+
 def test_a_job_that_goes_on_from_two_replies_is_found(evidence):
     other = try_again(evidence, CHARGER, "plan", -0.5)
     alter(evidence, CHARGER, "act", shown=(other.mark,))

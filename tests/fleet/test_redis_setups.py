@@ -1,5 +1,6 @@
 """Redis as it is run in production: behind TLS and an ACL, or with Sentinel. Cluster is refused."""
 
+import asyncio
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from fleet.errors import Refused
 from fleet.store.address import Address
 from fleet.store.connection import Store
 from fleet.store.server_binary import find_server
+from tests.support.provider_server import Answer
 from tests.support.redis_server import RedisServer, free_port, until
 from tests.support.rig import Rig
 
@@ -52,6 +54,12 @@ def test_a_fleet_runs_over_tls_as_a_user_confined_to_its_own_keys(tmp_path):
 
 def test_a_worker_goes_on_after_a_sentinel_failover(rig, tmp_path):
     primary, port = rig.redis, free_port()
+
+    async def answer_after_the_crash(_):
+        while primary.process.poll() is None:
+            await asyncio.sleep(0.02)
+        return Answer("late")
+
     primary.client.config_set("repl-diskless-sync-delay", 0)
     config = tmp_path / "sentinel.conf"
     config.write_text(
@@ -67,13 +75,16 @@ def test_a_worker_goes_on_after_a_sentinel_failover(rig, tmp_path):
             until(lambda: "known-replica" in config.read_text())
             rig.env["FLEET_REDIS_URL"] = f"redis+sentinel://127.0.0.1:{port}/main"
             rig.agent("plain")
-            rig.worker()
+            rig.worker(4)
             before = rig.run("before", agent="plain")
-            until(lambda: replica.client.hget(f"fleet:run:{before.run_id}", "status") == b"succeeded")
+            rig.provider.script = answer_after_the_crash
+            batch = rig.client.submit_batch([f"job {n}" for n in range(12)], agent="plain")
+            until(lambda: len(rig.provider.requests) == 1 + 4 and replica.client.hlen("fleet:holds") == 4)
 
-            primary.kill()
+            primary.kill()  # with four calls in flight, and eight jobs queued
             with redis.Redis("127.0.0.1", port, protocol=2) as asked:
                 until(lambda: asked.sentinel_master("main")["port"] == replica.port)
+            assert [result.ok for result in rig.client.results(batch, wait=True)] == [True] * 12
             assert rig.run("after", agent="plain").ok
             assert rig.client.get(before.run_id).status() == before
         finally:
