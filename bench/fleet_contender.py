@@ -1,14 +1,17 @@
 """Fleet on a real Celery worker, with a sealed journal, a budget, masking, logs, metrics and traces all on."""
 
+from collections import Counter
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.contender import PATIENCE_SECONDS, Contender, Setting, Store, expect
 from bench.workload import ANSWER, MODEL_CALLS, SYSTEM, TOOL, TOOL_CALLS, question
+from fleet.core.events import ModelAnswered, ToolAnswered
+from fleet.store.codec import Codec
 from tests.support.otlp_receiver import OtlpReceiver
 from tests.support.redis_server import free_port, until
-from tests.support.rig import PRICE
+from tests.support.rig import PRICE, SECRET_KEY
 
 BUDGET = 100_000
 SPANS_A_TURN = 1 + MODEL_CALLS + TOOL_CALLS
@@ -57,7 +60,10 @@ class Fleet(Contender):
         results = list(self._rig.client.results(self._batch))
         expect("Fleet's answers", {result.output for result in results}, {ANSWER})
         journals = [self._rig.redis.client.lrange(f"fleet:journal:{r.run_id}", 0, -1) for r in results]
-        expect("Fleet journals every step", min(map(len, journals)) > MODEL_CALLS + TOOL_CALLS, True)
+        codec = Codec([SECRET_KEY])
+        events = Counter(type(codec.decode_entry(entry).event) for journal in journals for entry in journal)
+        stored = events[ModelAnswered], events[ToolAnswered]
+        expect("Steps that Fleet stored", stored, (len(results) * MODEL_CALLS, len(results) * TOOL_CALLS))
         expect("Fleet's journal can be read without a key", ANSWER.encode() in b"".join(journals[0]), False)
         tenant = self._rig.json("tenant", "show", "acme")
         expect("Fleet's budget", tenant["budget"], BUDGET)

@@ -10,7 +10,7 @@ import time
 
 import psutil
 
-from bench.contender import shared_setting
+from bench.contender import expect, shared_setting
 from bench.fleet_contender import JOB, Fleet
 from bench.workload import MODEL_CALLS, question
 from tests.support.redis_server import until
@@ -40,6 +40,9 @@ def main() -> None:
             peak = max(peak, worker.memory_info().rss)
             time.sleep(0.25)
         share = (rig.provider.outcomes["answered"] - answered) / (slots * elapsed / delay)
+        status = rig.client.status(batch)
+        expect("Turns that failed or wait", status["failed"] + status["waiting"], 0)
+        expect("Turns are ending", status["succeeded"] >= slots, True)
         print(f"{share:.1%} of the ideal rate, in at most {peak / 1e6:.0f} MB.")
 
 

@@ -59,9 +59,15 @@ class BareLoop(Peer):
     durable = "Nothing"
     python = Path(sys.executable)
     packages = ("openai",)
+    module = "bench.peers.bare_loop"
 
     def __init__(self, setting: Setting) -> None:
-        self.start(setting, "bench.peers.bare_loop")
+        self.start(setting, self.module)
+
+
+class TunedLoop(BareLoop):
+    title = "Bare loop, tuned"
+    module = "bench.peers.tuned_loop"
 
 
 class PlainCelery(Peer):
@@ -85,7 +91,7 @@ class PlainCelery(Peer):
             self._producer.send_task("turn", [question(number)])
 
         def all_finished() -> bool:
-            if self._process.poll() is not None:
+            if self._process.poll() is not None or "Traceback" in self._log.read_text():
                 raise self.stopped()
             return self._results.dbsize() >= total
 

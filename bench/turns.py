@@ -21,7 +21,15 @@ import psutil
 
 from bench.contender import Contender, expect, shared_setting
 from bench.fleet_contender import Fleet
-from bench.peer_contenders import PEERS_PYTHON, BareLoop, LangGraph, Peer, PlainCelery, PydanticAiOnDbos
+from bench.peer_contenders import (
+    PEERS_PYTHON,
+    BareLoop,
+    LangGraph,
+    Peer,
+    PlainCelery,
+    PydanticAiOnDbos,
+    TunedLoop,
+)
 from bench.workload import MODEL_CALLS, SYSTEM
 from tests.support.provider_server import ProviderServer
 
@@ -29,6 +37,7 @@ WARM_UP = 200
 CONTENDERS = {
     "fleet": Fleet,
     "bare": BareLoop,
+    "tuned": TunedLoop,
     "celery": PlainCelery,
     "langgraph": LangGraph,
     "dbos": PydanticAiOnDbos,
@@ -125,7 +134,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--fsync", choices=("always", "everysec", "no"), default="always", help="of Redis")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     options = parser.parse_args()
-    if set(options.only) - {"fleet", "bare"} and not PEERS_PYTHON.exists():
+    if set(options.only) - {"fleet", "bare", "tuned"} and not PEERS_PYTHON.exists():
         parser.error("the peers are not installed. Run `make bench`, or pass --only fleet bare.")
     return options
 

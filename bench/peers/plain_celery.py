@@ -12,6 +12,8 @@ from openai import OpenAI
 from bench.workload import MODEL, SYSTEM, TOOL_SCHEMA, order
 
 app = Celery(broker=os.environ["BROKER_URL"], backend=os.environ["RESULTS_URL"])
+# The defaults allow 10 connections, which this many greenlets can use up.
+app.conf.broker_transport_options = {"max_connections": 2 * int(os.environ["IN_FLIGHT"])}
 client = OpenAI()
 
 
