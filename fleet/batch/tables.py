@@ -60,10 +60,11 @@ def _is_heading(row: Cells) -> bool:
 
 
 def _starts_a_wider_table(top: Sequence[Cells], index: int) -> bool:
-    """One wide row may be only a job with a note beside it, so most of those below must be wider too."""
+    """One wide row may be only a job with a note beside it, so rows below it must be wider too."""
     widest_above = max(map(_filled, top[:index]))
     wider = [_filled(row) > widest_above for row in top[index + 1 :]]
-    return _filled(top[index]) > widest_above and 2 * sum(wider) >= max(1, len(wider))
+    enough = 1 if top[index].after_gap else max(1, len(wider) / 2)
+    return _filled(top[index]) > widest_above and sum(wider) >= enough
 
 
 def _can_follow_titles(top: Sequence[Cells], index: int, options: ReadOptions) -> bool:

@@ -161,6 +161,7 @@ def test_other_columns_are_the_input_and_rows_without_ids_are_numbered(read):
     [
         ("input\nHello, you\nHi, there\n", ["Hello, you", "Hi, there"]),
         ("Tickets\ninput\nHi\n", ["Hi"]),
+        ("Reviews,\n\na,b\nx,\ny,\nz,1\n", [{"a": "x", "b": ""}, {"a": "y", "b": ""}, {"a": "z", "b": "1"}]),
         ("To be labelled,\nreview,label\nGreat,\n", [{"review": "Great", "label": ""}]),
         ("How did we do today?,Why?\nWell,Quick\n", [{"How did we do today?": "Well", "Why?": "Quick"}]),
         ("Greetings list\ninput\nHello, you\n", ["Hello, you"]),
