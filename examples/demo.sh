@@ -7,29 +7,34 @@ rm -rf .demo && mkdir .demo && cd .demo
 
 title() { printf '\n== %s\n' "$1"; }
 show() { printf '$ %s\n' "$*"; "$@"; }
+quietly() { printf '$ %s\n' "$*"; "$@" > /dev/null; }
+first_run() { sed -n '1s/.*"run_id":"\([0-9a-f]*\)".*/\1/p' "$1"; }
 
 title "Jobs and a tool, through a real Redis and a real Celery worker. The model is the mock, so no key is needed."
 show fleet init support
 cd support
 show fleet run jobs.jsonl --agent support --out results.jsonl
 show head -n 1 results.jsonl
+show fleet show "$(first_run results.jsonl)"
 
 title "Masking: what a model would be sent. Tools and results get the real values."
 echo '{"input": "Dear Ms Lovelace, order 1042 goes to ada@example.com, card 4111 1111 1111 1111."}' > private.jsonl
+show cat private.jsonl
 show fleet mask private.jsonl
 
 title "A budget that cannot cover a call parks the work, and a top-up lets it go on."
 echo 'prices: {mock: {input: 2, output: 10}}' >> config.yaml
-fleet tenant set acme --budget 0.01 > /dev/null
+quietly fleet tenant set acme --budget 0.01
 show fleet run jobs.jsonl --agent support --tenant acme --anonymize --out results.jsonl || [ $? = 3 ]
-fleet tenant set acme --budget 1 > /dev/null
+quietly fleet tenant set acme --budget 1
 show fleet run jobs.jsonl --agent support --tenant acme --anonymize --out results.jsonl
 show fleet usage --tenant acme
 
 title "An orchestrator splits a document, fans out with studio_run, and merges."
 cp -R "$examples/orchestrator" ../orchestrator
 cd ../orchestrator
-show fleet run --agent orchestrator --input inputs/report.input.yaml
+show fleet run --agent orchestrator --input inputs/report.input.yaml --out results.jsonl
+show fleet show "$(first_run results.jsonl)"
 
 title "To use a real model, export ANTHROPIC_API_KEY and change one line of .demo/support/config.yaml:"
 echo 'defaults: {provider: anthropic, model: claude-haiku-5-5}'
