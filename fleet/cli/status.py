@@ -1,5 +1,6 @@
 """`fleet status`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -22,6 +23,8 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show counts, spend and workers, for the fleet or for one batch."""
+    # The Redis client loads OpenTelemetry's SDK if it can, which would be an eighth of this command's time.
+    sys.modules.setdefault("opentelemetry", None)  # type: ignore[arg-type]
     from fleet.cli.connection import with_fleet
     from fleet.client.overview import fleet_overview
     from fleet.client.progress import batch_progress
