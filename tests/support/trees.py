@@ -95,3 +95,14 @@ def once(condition, script):
 def unfenced(result):
     text = result.partition(">\n")[2].replace("\n</tool_result>", "")
     return json.loads(text) if text.startswith(("{", "[")) and text.endswith(("}", "]")) else text
+
+
+def stage(name, *include, agent=None, **fields):
+    context = {"context": {"include": list(include)}} if include else {}
+    return {"name": name, "agent": agent or name, **context, **fields}
+
+
+def script(rig, name, text, *include, suffix="sh", **fields):
+    rig.write(f"scripts/{name}.{suffix}", text)
+    context = {"context": {"include": list(include)}} if include else {}
+    return {"name": name, "executor": "script", "script": f"scripts/{name}.{suffix}", **context, **fields}

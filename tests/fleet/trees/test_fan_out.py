@@ -14,21 +14,7 @@ from tests.support.redis_server import until
 from tests.support.trees import REFUSED, TreeRig, calling, once, unfenced
 
 FULL = os.environ.get("FLEET_TEST_SCALE") == "full"
-EXAMPLE = Path(__file__).parents[2] / "examples" / "orchestrator"
-
-
-@pytest.fixture(scope="module")
-def shared_rig(tmp_path_factory):
-    with TreeRig(tmp_path_factory.mktemp("fan-out"), lease_seconds=30) as rig:
-        rig.worker(8)
-        yield rig
-
-
-@pytest.fixture
-def rig(shared_rig):
-    shared_rig.clear()
-    yield shared_rig
-    shared_rig.assert_at_rest()
+EXAMPLE = Path(__file__).parents[3] / "examples" / "orchestrator"
 
 
 def spawn(pipeline, **arguments):
