@@ -105,7 +105,9 @@ def test_for_a_mixed_batch_on_two_workers_spans_and_counters_equal_the_journals(
         s for s in spans if s.name == "execute_tool lookup" and "gen_ai.tool.call.result" in s.attributes
     ]
     assert looked_up
-    assert all(f"00-{s.trace}-{s.id}-01" in s.attributes["gen_ai.tool.call.result"] for s in looked_up)
+    for span in looked_up:
+        traceparent = f"00-{span.trace}-{span.id}-01"
+        assert traceparent.translate(mixed.SPELT) in span.attributes["gen_ai.tool.call.result"]
     told = (
         b"".join(receiver.bodies).decode(errors="replace") + "".join(texts) + "".join(w.log for w in workers)
     )
