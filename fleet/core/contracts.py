@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from fleet.core import json_text
 from fleet.core.excerpts import excerpt
 from fleet.core.json_in_prose import Candidate, candidates, meant
 from fleet.core.json_schema import validator_of, without_absent_fields
-from fleet.core.json_text import parse_json_or
+from fleet.core.json_text import InvalidJson, parse_json, parse_json_or
 from fleet.core.plans import CallRequirements, Contract, RejectionDetection, Shape
 from fleet.core.templates import MISSING, lookup
 from fleet.core.tools import matches
@@ -26,10 +25,6 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
-
-
-def parse_json(text: str) -> Json:
-    return parse_json_or(text, MISSING)
 
 
 def extract_json(text: str) -> Json:
@@ -71,8 +66,8 @@ def why_not_json(answer: str) -> str:
     """What a model is told about an answer in which `output_among` finds nothing."""
     try:
         for candidate in reversed(candidates(answer)):
-            json_text.parse_json(candidate.text)
-    except json_text.InvalidJson as error:
+            parse_json(candidate.text)
+    except InvalidJson as error:
         return f"The answer must be JSON, and none was found in it: {error}."
     return "The answer must be JSON, and none was found in it."
 

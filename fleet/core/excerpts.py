@@ -23,7 +23,12 @@ def excerpt(text: str, end: int, start: int = 0) -> str:
 
 
 def beginning(text: str, max_bytes: int) -> str:
-    return excerpt(text, len(text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")))
+    return excerpt(text, len(first_bytes(text, max_bytes)))
+
+
+def first_bytes(text: str, max_bytes: int) -> str:
+    """This may split a value, so it is only for text that is masked already."""
+    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
 
 
 def last_words(text: str, most: int) -> str:

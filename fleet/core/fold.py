@@ -5,19 +5,18 @@ journal and the frozen definition goes into it.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from fleet.core import backoff, continuation, pipeline
+from fleet.core import backoff, pipeline
 from fleet.core import events as e
-from fleet.core.excerpts import beginning
-from fleet.core.messages import Message, Opaque, Text, ToolCall, ToolResult
+from fleet.core.fold_calls import begin_round, decided, reported, stopped_call, tool_answered, touched_call
+from fleet.core.fold_replies import compacted, model_answered, model_failed
+from fleet.core.messages import Message, Opaque
 from fleet.core.plans import Definition, TargetKind
 from fleet.core.redefining import redefine
+from fleet.core.retrying import attempt_failed, retry_sequence, retry_turn
 from fleet.core.state import (
     COMPLETED,
     Attempt,
-    CallState,
-    Edit,
     Ending,
     FanOut,
     PipelineState,
@@ -27,15 +26,10 @@ from fleet.core.state import (
     SequenceState,
     SteppedState,
     TurnState,
-    Used,
     View,
 )
-from fleet.core.tools import PLAN, offered_tools, script_spec
-from fleet.core.usage import Usage
 from fleet.core.values import as_text
 
-_MOST_NON_ANSWERS = 3
-_ONE_TOOL_CALL = Usage(tool_calls=1)
 _FROM_OUTSIDE = (e.Cancelled, e.Retried, e.Redefined, e.ChildEnded, e.Received)
 _MODEL_OUTCOMES = (e.ModelAnswered, e.ModelFailed)
 _STATES: dict[TargetKind, type[RunState]] = {
@@ -116,20 +110,20 @@ def _apply_to_turn(run: TurnState, event: e.Event, at_ms: int) -> None:
             run.model_call, run.model_called_at = event, run.length
             run.current_attempt.vetted = True
         case e.ModelAnswered():
-            _model_answered(run, event, at_ms)
+            model_answered(run, event, at_ms)
         case e.ModelFailed():
-            _model_failed(run, event, at_ms)
+            model_failed(run, event, at_ms)
         case e.Diverted():
             run.route_index, run.failures, run.not_before_ms = event.route, [], 0
-            _forget_window(run)
+            run.forget_window()
             if event.too_long:
                 run.current_attempt.view.history_bytes = None
         case e.Compacted():
-            _compacted(run, event)
+            compacted(run, event)
         case e.Nudged():
             _nudged(run, event)
         case e.Reported():
-            _reported(run, event)
+            reported(run, event)
         case e.Received():
             run.received.setdefault(event.id, event)
         case e.Delivered():
@@ -141,7 +135,7 @@ def _apply_to_turn(run: TurnState, event: e.Event, at_ms: int) -> None:
         case e.Allowed(by="before_model") | e.Paused():
             run.cleared = True
         case e.Retried():
-            _retry_turn(run)
+            retry_turn(run)
         case _:
             _apply_to_stepped(run, event, at_ms)
 
@@ -149,10 +143,10 @@ def _apply_to_turn(run: TurnState, event: e.Event, at_ms: int) -> None:
 def _apply_to_stepped(run: SteppedState, event: e.Event, at_ms: int) -> None:
     match event:
         case e.ToolCalled():
-            call = _touch(run, event.call)
+            call = touched_call(run, event.call)
             call.cleared, call.started_ms, call.unknown = True, at_ms, None
         case e.ToolAnswered():
-            _tool_answered(run, _stop(run, event.call, at_ms), event)
+            tool_answered(run, stopped_call(run, event.call, at_ms), event)
         case e.Opened():
             messages = own_messages(run) if event.messages is None else event.messages
             run.attempt = Attempt(list(messages), View(len(messages)))
@@ -161,28 +155,28 @@ def _apply_to_stepped(run: SteppedState, event: e.Event, at_ms: int) -> None:
         case e.Judged():
             _judged(run, event, at_ms)
         case e.Allowed(call=int(number)):
-            _touch(run, number).cleared = True
+            touched_call(run, number).cleared = True
         case e.CallPlanned():
-            _begin_round(run, (event.call,))
+            begin_round(run, (event.call,))
         case e.ToolInterrupted():
-            call = _stop(run, event.call, run.latest_ms if event.crashed else at_ms)
+            call = stopped_call(run, event.call, run.latest_ms if event.crashed else at_ms)
             call.unknown = event
             call.timeouts += not event.crashed
         case e.ToolDeferred():
-            call = _stop(run, event.call, at_ms)
+            call = stopped_call(run, event.call, at_ms)
             call.deferrals += 1
             asked_for = event.retry_after_ms
             call.not_before_ms = at_ms + (asked_for or backoff.delay_ms(run.id, call.deferrals))
         case e.ToolDelegated():
-            _stop(run, event.call, at_ms).delegated = event
+            stopped_call(run, event.call, at_ms).delegated = event
         case e.Asked(call=int(number)):
-            _touch(run, number).question = Question.of(run.length, event, at_ms)
+            touched_call(run, number).question = Question.of(run.length, event, at_ms)
         case e.Decided():
-            _decided(run, event)
+            decided(run, event)
         case e.Paused():
             pass  # the host does the waiting
         case e.Retried():
-            _retry_sequence(run)
+            retry_sequence(run)
         case _:
             _apply_to_any(run, event)
 
@@ -247,143 +241,6 @@ def _opened(run: RunState, event: e.Opened, at_ms: int) -> None:
     run.started_ms, run.files_before = run.started_ms or at_ms, run.files_before or event.files
 
 
-def _model_answered(run: TurnState, event: e.ModelAnswered, at_ms: int) -> None:
-    attempt = run.current_attempt
-    assert run.model_call
-    if run.model_call.tier == "standard":  # at any other, the time is nearly all waiting
-        run.used.work_ms += at_ms - run.latest_ms
-    if key := run.model_call.cache_key:
-        run.answered_keys.add(key)
-        if event.stop in ("answered", "tool_calls") and not event.cached:
-            attempt.to_cache[key] = event
-    run.answered_by, run.model_call = run.model_call.route, None
-    run.failures, run.billed_failures = [], 0
-    run.usage += event.usage
-    run.used.tokens += event.usage.total_tokens
-    attempt.said = ""
-    if attempt.view.summarising:
-        _summarised(run, event)
-        return
-    run.cleared, run.response = False, event.response
-    run.used.steps += 1
-    if event.too_long:
-        run.refusal = "The reply ran into the end of the window."
-    else:
-        _replied(run, event, at_ms)
-
-
-def _replied(run: TurnState, event: e.ModelAnswered, at_ms: int) -> None:
-    attempt, message = run.current_attempt, event.message
-    attempt.said = message.text
-    if not attempt.unfinished:
-        if not event.cached:
-            attempt.view.counted = len(attempt.transcript), event.usage.input_tokens
-    elif event.stop in ("answered", "tool_calls", "truncated"):
-        message = _continued(run, message)
-    said = f" ({event.detail})" if event.detail else ""
-    if event.stop == "truncated" and run.plan.on_truncated == "continue" and _can_go_on(run):
-        attempt.unfinished = message.text
-    elif event.stop == "truncated":
-        attempt.answer = message.text
-        run.ending = Ending.failed(
-            "truncated", f"The reply was cut short{said}. Raise max_tokens or send less."
-        )
-    elif event.stop == "refused":
-        run.ending = Ending.failed("model_refused", f"The model refused to answer{said}.")
-    elif event.stop == "no_answer":
-        attempt.non_answers += 1
-        attempt.reminder_is_due = not run.job.request  # which is sent only as it was written
-        if attempt.non_answers >= _MOST_NON_ANSWERS:
-            error = f"The model gave no answer in {attempt.non_answers} replies in a row{said}."
-            run.ending = Ending.failed("invalid_output", error)
-    elif event.stop == "invalid":
-        _attempt_failed(run, (f"The model gave no usable reply{said}.",), at_ms)
-    else:
-        attempt.transcript.append(message)
-        attempt.vetted, attempt.non_answers, attempt.unfinished = False, 0, ""
-        if event.stop == "answered" or run.job.request:
-            attempt.answer = message.text
-        elif event.stop == "tool_calls":
-            _begin_round(run, message.tool_calls)
-
-
-def _can_go_on(run: TurnState) -> bool:
-    """A reply that added no text would add none the next time."""
-    return bool(run.current_attempt.said.strip()) and not run.job.request
-
-
-def _continued(run: TurnState, rest: Message) -> Message:
-    """The reply as if it had been written in one call."""
-    attempt = run.current_attempt
-    whole = continuation.joined(attempt.unfinished, rest.text)
-    if whole is None:
-        whole = attempt.unfinished + rest.text
-        if rest.text and not rest.tool_calls:
-            run.warnings.append(continuation.UNSURE_SEAM)
-    attempt.said = whole[len(attempt.unfinished) :]
-    return Message("assistant", (Text(whole, "external", "model"), *rest.portable().tool_calls))
-
-
-def _compacted(run: TurnState, event: e.Compacted) -> None:
-    attempt, run.refusal = run.current_attempt, None
-    attempt.view = attempt.view.after(event)
-    if event.refused_size:
-        known = run.refused_sizes.get(run.route_index, event.refused_size)
-        run.refused_sizes[run.route_index] = min(known, event.refused_size)
-    references = {reference for reference, _ in event.shortened}
-    gains_a_tool = not attempt.has_references and bool(event.shortened or event.summarise)
-    attempt.has_references |= gains_a_tool
-    latest_calls = {call.number for calls in attempt.rounds[-1:] for call in calls}
-    # Thinking is bound to all that came before it, and must be sent back for as long as that stands.
-    if gains_a_tool or event.summarise or event.history_bytes is not None or references - latest_calls:
-        attempt.transcript = [message.portable() for message in attempt.transcript]
-
-
-def _summarised(run: TurnState, event: e.ModelAnswered) -> None:
-    """The turn goes on without one, rather than pay for it again: the results can still be read by reference."""
-    view = run.current_attempt.view
-    if event.stop in ("answered", "truncated") and event.message.text.strip():
-        view.summary = beginning(event.message.text, view.budget // 2)
-    else:
-        view.summary = view.summary or "(None could be written.)"
-        run.warnings.append("The model wrote no summary of its earlier steps, and went on without them.")
-    view.summarised, view.summarising, view.budget_at_summary = view.summarising, 0, view.budget
-
-
-def _forget_window(run: TurnState) -> None:
-    """Another model, or another setting, may have room for more."""
-    run.refusal, run.refused_sizes = None, {}
-    if run.attempt:
-        run.attempt.view.counted = (0, 0)
-
-
-def _model_failed(run: TurnState, event: e.ModelFailed, at_ms: int) -> None:
-    assert run.model_call
-    route, tier, run.model_call = run.model_call.route, run.model_call.tier, None
-    if event.without:
-        run.without[route] = frozenset(event.without)
-    run.failures.append(event)
-    run.billed_failures += event.is_billed and event.kind != "lost"
-    if event.usage:
-        run.usage += event.usage
-        run.used.tokens += event.usage.total_tokens
-    if event.kind == "cut" and tier == "standard":
-        run.used.work_ms += at_ms - run.latest_ms
-    if event.too_long:
-        run.refusal = event.error
-        run.failures.pop()  # it says nothing about the route's health
-    elif event.kind == "bad_request":
-        run.ending = Ending.failed("error", event.error)
-    elif backoff.wants_fallback(run.failures) and run.route_index + 1 < len(run.plan.routes):
-        run.route_index += 1
-        run.failures = []
-    elif backoff.is_hopeless(run.failures):
-        error = f"{route} failed {len(run.failures)} times in a row; the last time: {event.error}"
-        run.ending = run.ending or Ending.failed("error", error)
-    elif event.kind not in ("lost", "bad_key", "no_credit"):
-        run.not_before_ms = at_ms + backoff.delay_ms(run.id, len(run.failures), event.retry_after_ms)
-
-
 def _nudged(run: TurnState, event: e.Nudged) -> None:
     attempt = run.current_attempt
     attempt.transcript.append(Message.user(event.text, "system", f"rule:{event.rule}"))
@@ -391,92 +248,6 @@ def _nudged(run: TurnState, event: e.Nudged) -> None:
     attempt.nudged_after[event.rule] = len(attempt.rounds)
     for counts in (attempt.nudges, run.nudges):
         counts[event.rule] = counts.get(event.rule, 0) + 1
-
-
-def _begin_round(run: SteppedState, requests: Sequence[ToolCall]) -> None:
-    tools = (script_spec(run.plan),) if isinstance(run, ScriptState) else offered_tools(run)
-    calls = [
-        CallState(
-            number, request, next((spec for spec in tools if spec.name == request.name), None), run.length
-        )
-        for number, request in enumerate(requests, len(run.calls))
-    ]
-    run.calls.extend(calls)
-    run.current_attempt.rounds.append(calls)
-
-
-def _touch(run: SteppedState, number: int) -> CallState:
-    call = run.calls[number]
-    call.latest = run.length
-    return call
-
-
-def _stop(run: SteppedState, number: int, at_ms: int) -> CallState:
-    """Calls that ran side by side count their time once, since each adds only what is new."""
-    call = _touch(run, number)
-    if call.started_ms is not None:
-        run.used.work_ms += at_ms - run.latest_ms
-    call.started_ms = None
-    return call
-
-
-def _tool_answered(run: SteppedState, call: CallState, event: e.ToolAnswered) -> None:
-    attempt = run.current_attempt
-    call.answer, call.question = event, None
-    if plan := event.checklist:
-        if attempt.checklist and plan.done > attempt.checklist.done:
-            attempt.nudges.pop(
-                PLAN.name, None
-            )  # the rule's patience is for each step, not for the whole task
-        attempt.checklist = plan
-    run.used.tool_calls += 1
-    run.tool_errors += event.is_error
-    if event.ran:
-        run.usage += _ONE_TOOL_CALL
-    if call.delegated and not call.delegated.wait:
-        attempt.background.append(call)
-    elif call.fan_out in run.family.fan_outs and (isinstance(run, TurnState) or not event.is_error):
-        run.family.fan_outs[call.fan_out].consumed = True
-    if event.whole is not None and not attempt.has_references:
-        # The model gains a tool, and thinking is bound to the tools that it was done with.
-        attempt.has_references = True
-        attempt.transcript = [message.portable() for message in attempt.transcript]
-    if not attempt.open_round:
-        attempt.transcript.extend(_result_message(call) for call in attempt.rounds[-1])
-
-
-def _result_message(call: CallState) -> Message:
-    assert call.answer
-    result = ToolResult(call.request.id, call.request.name, call.answer.content, call.answer.is_error)
-    return Message("tool", (result,))
-
-
-def _decided(run: SteppedState, event: e.Decided) -> None:
-    question = run.question
-    if not question or question.position != event.question:
-        return  # it came after the question had timed out, or the run had been cancelled
-    assert question.asked.call is not None
-    call = _touch(run, question.asked.call)
-    call.question = None
-    if event.approved and event.note:
-        call.notes += (event.note,)
-    if event.arguments is not None:  # the hooks have not seen these, so the call is not cleared
-        call.edit = Edit(question.asked.arguments, event.arguments)
-    elif event.approved and event.result is None:
-        call.cleared, call.may_repeat, call.unknown = True, call.unknown is not None, None
-    elif event.approved or question.asked.reason != "unknown_outcome":
-        call.decision = event
-    else:
-        error = f"The outcome of {call.request.name} is unknown, and {event.by} chose not to run it again."
-        run.ending = Ending.failed("error", error)
-
-
-def _reported(run: TurnState, event: e.Reported) -> None:
-    attempt, call = run.current_attempt, _touch(run, event.call)
-    attempt.background.remove(call)
-    run.family.fan_outs[call.fan_out].consumed = True
-    attempt.transcript.append(Message("user", (Text(event.content, "external", call.request.name),)))
-    attempt.answer = None
 
 
 def _delivered(attempt: Attempt, event: e.Delivered) -> None:
@@ -489,74 +260,9 @@ def _delivered(attempt: Attempt, event: e.Delivered) -> None:
 def _judged(run: SteppedState, event: e.Judged, at_ms: int) -> None:
     run.commands_running = False
     if event.errors:
-        _attempt_failed(run, event.errors, at_ms)
+        attempt_failed(run, event.errors, at_ms)
         return
     attempt = run.current_attempt
     attempt.verdict, attempt.judged_at = event, run.length
     if event.rejection is not None:
         run.ending = Ending.failed("output_rejected", event.rejection)
-
-
-def _attempt_failed(run: SteppedState, errors: tuple[str, ...], at_ms: int) -> None:
-    run.errors = errors
-    if run.used.attempts < run.plan.retry.max_attempts:
-        run.attempt = None
-        run.not_before_ms = at_ms + backoff.attempt_delay_ms(run.plan.retry, run.used.attempts)
-    else:
-        tries = f" in {run.used.attempts} attempts" if run.used.attempts > 1 else ""
-        run.ending = Ending.failed("invalid_output", f"No valid output{tries}: {' '.join(errors)}")
-
-
-def _reopen(run: SteppedState) -> None:
-    """A retry keeps every good step, and undoes only what ended the run. Failed children are retried too."""
-    run.ending = run.result = None
-    fan_outs = run.family.fan_outs.values()
-    endings = (ended for fan_out in fan_outs if not fan_out.consumed for ended in run.family.endings(fan_out))
-    run.family.to_retry = [ended.child for ended in endings if not ended.result.ok]
-
-
-def _retry_attempt(run: SteppedState) -> Attempt | None:
-    """The attempt that goes on, unless its output was at fault and the run starts afresh."""
-    stop_reason = run.result.stop_reason if run.result else None
-    _reopen(run)
-    if run.attempt and run.attempt.non_answers:
-        run.attempt.non_answers = 0  # there was no output to be at fault, and its tools need not run again
-    elif run.attempt and stop_reason == "no_progress" and _left_its_plan(run.attempt):
-        del run.attempt.nudges[PLAN.name]  # the steps that it did are proven, and stand
-    elif stop_reason in ("invalid_output", "output_rejected", "no_progress") and not run.family.to_retry:
-        run.attempt = None
-    run.used, run.not_before_ms = Used(attempts=1 if run.attempt else 0), 0
-    for call in run.attempt.open_round if run.attempt else ():
-        call.question = None
-        if call.unknown and call.spec and call.spec.on_unknown == "fail":
-            call.spec = replace(call.spec, on_unknown="ask")
-    return run.attempt
-
-
-def _left_its_plan(attempt: Attempt) -> bool:
-    has_open_steps = bool(attempt.checklist and attempt.checklist.open_steps)
-    return has_open_steps and attempt.answer is not None and PLAN.name in attempt.nudges
-
-
-def _retry_turn(run: TurnState) -> None:
-    was_truncated = run.result is not None and run.result.stop_reason == "truncated"
-    run.failures, run.billed_failures, run.route_index, run.cleared = [], 0, 0, False
-    _forget_window(run)
-    attempt = _retry_attempt(run)
-    if attempt and was_truncated:
-        attempt.answer = None
-    if attempt and run.job.session:  # later turns may have joined the history, which thinking is bound to
-        attempt.transcript = [message.portable() for message in attempt.transcript]
-
-
-def _retry_sequence(run: SteppedState) -> None:
-    """Or a script, which is a sequence of one call."""
-    attempt = _retry_attempt(run)
-    if not (attempt and attempt.rounds):
-        return
-    [last] = attempt.rounds[-1]
-    if last.answer and last.answer.is_error:
-        if last.delegated:
-            last.answer = None  # its children are retried, and answer it again
-        else:
-            attempt.rounds.pop()

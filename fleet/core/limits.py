@@ -1,10 +1,18 @@
 """How much a run may do, and where. Whoever comes later can only narrow these."""
 
 from dataclasses import astuple
+from typing import TypeVar
 
 from fleet.core.values import value
 
 MAX_ROW_BYTES = 8 * 1024 * 1024
+
+Number = TypeVar("Number", bound=float)
+
+
+def tightest(first: Number | None, second: Number | None) -> Number | None:
+    """The lower of two limits, where None is no limit."""
+    return second if first is None else first if second is None else min(first, second)
 
 
 @value
@@ -22,8 +30,7 @@ class Limits:
     def tightened_by(self, other: "Limits") -> "Limits":
         if other == NO_LIMITS:
             return self
-        pairs = zip(astuple(self), astuple(other), strict=True)
-        return Limits(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+        return Limits(*map(tightest, astuple(self), astuple(other)))
 
 
 NO_LIMITS = Limits()

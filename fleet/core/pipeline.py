@@ -16,7 +16,7 @@ from fleet.core.lineage import Briefing, ToolNote
 from fleet.core.plans import Ask, Group, Map, Member, Pipeline, PipelineCall, Stage, Target, Wait
 from fleet.core.state import COMPLETED, EarlierChild, Ending, PipelineState
 from fleet.core.status import Failure
-from fleet.core.values import Json, to_json
+from fleet.core.values import Json, to_json, without_keys
 
 
 class _Stop(Exception):
@@ -253,11 +253,11 @@ class _Walk:
         family = self.run.family
         numbers, new = self._children(key, total, child)
         ended = self.last_endings = [family.ended[n] for n in numbers.values() if n in family.ended]
-        self.unanswered, forgiven = None, set(family.to_retry)
-        if pace.on_failure and not all(e.result.ok or e.child in forgiven for e in ended):
+        self.unanswered, to_retry = None, set(family.to_retry)
+        if pace.on_failure and not all(e.result.ok or e.child in to_retry for e in ended):
             spawn = None
         else:
-            spawn = children.respawn(self.run, [e.child for e in ended if e.child in forgiven])
+            spawn = children.respawn(self.run, [e.child for e in ended if e.child in to_retry])
             spawn = spawn or children.spawn_more(self.run, key, len(new), lambda n: child(new[n]))
         if spawn:
             raise _Stop(replace(spawn, pace=pace))
@@ -279,9 +279,8 @@ class _Walk:
         spawned = run.family.fan_outs[key].children if key in run.family.fan_outs else []
         numbers = dict(sorted([*kept.items(), *zip(new, spawned, strict=False)]))
         if self.started is not None:
-            self.started |= redefining.set_aside(
-                run, key, {number: child(n) for n, number in numbers.items()}
-            )
+            by_number = {number: child(index) for index, number in numbers.items()}
+            self.started |= redefining.as_earlier_children(run, key, by_number)
         return numbers, new
 
     def _require(self, name: str, ended: ChildEnded) -> None:
@@ -373,12 +372,5 @@ def _map_output(endings: list[ChildEnded]) -> Json:
 
 def _each_item_once(output: Json) -> Json:
     """A map's `outputs` repeat its `results`. That serves paths and scripts, and only costs a model tokens."""
-    is_of_a_map = isinstance(output, dict) and output.keys() == {
-        "total",
-        "succeeded",
-        "failed",
-        "resumed",
-        "results",
-        "outputs",
-    }
-    return {name: part for name, part in output.items() if name != "outputs"} if is_of_a_map else output
+    is_of_a_map = isinstance(output, dict) and output.keys() == _map_output([]).keys()
+    return without_keys(output, "outputs") if is_of_a_map else output

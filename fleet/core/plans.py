@@ -90,6 +90,10 @@ class ToolSpec:
         return self.kind == "read" or self.repeatable
 
 
+def spec_named(name: str, specs: tuple[ToolSpec, ...]) -> ToolSpec | None:
+    return next((spec for spec in specs if spec.name == name), None)
+
+
 @value
 class Command:
     """A shell command that the operator wrote: a hook, a validator or a start-up step."""
@@ -195,7 +199,7 @@ class Plan:
     pipelines: tuple[str, ...] = ()  # those that its tools may spawn
 
     def tool(self, name: str) -> ToolSpec | None:
-        return next((spec for spec in self.tools if spec.name == name), None)
+        return spec_named(name, self.tools)
 
 
 @value

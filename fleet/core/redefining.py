@@ -10,9 +10,9 @@ from hashlib import sha256
 
 from fleet.core.events import Redefined, Submitted
 from fleet.core.limits import NO_LIMITS
-from fleet.core.plans import Agent, Pipeline, Plan, Retry, Script, ToolSequence, strictest
+from fleet.core.plans import Agent, Pipeline, Plan, Retry, Script, ToolSequence, spec_named, strictest
 from fleet.core.state import EarlierChild, PipelineState, RunState, SequenceState, SteppedState, TurnState
-from fleet.core.tools import offered_tools, script_spec
+from fleet.core.tools import offered_tools
 
 
 def redefine(run: RunState, event: Redefined) -> None:
@@ -42,7 +42,7 @@ def _adapt_attempt(run: SteppedState, before: Plan) -> None:
     if run.plan.contract != before.contract:
         attempt.verdict = None
     if isinstance(run, TurnState):
-        attempt.transcript = [message.portable() for message in attempt.transcript]
+        attempt.drop_thinking()
         if not (attempt.rounds or attempt.unfinished or attempt.answer):
             _start_afresh(run)  # which loses nothing, and lets a new `prompt` apply
     elif isinstance(run, SequenceState):
@@ -51,21 +51,18 @@ def _adapt_attempt(run: SteppedState, before: Plan) -> None:
             same = [old == new for old, new in zip(before.steps, run.plan.steps, strict=False)]
             del attempt.rounds[[*same, False].index(False) :]
             attempt.verdict = None
-    elif _work_of(run.plan) != _work_of(before) and not attempt.open_round:
+    elif _without_limits(run.plan) != _without_limits(before) and not attempt.open_round:
         _start_afresh(run)
-    tools = (script_spec(run.plan),) if isinstance(run.plan, Script) else offered_tools(run)
     for call in attempt.open_round:
-        if not (
-            call.unknown or call.delegated or call.decision
-        ):  # one that may have run is settled as it began
-            call.spec = next((spec for spec in tools if spec.name == call.request.name), None)
+        if not (call.unknown or call.delegated or call.decision):  # one that may have run keeps its spec
+            call.spec = spec_named(call.request.name, offered_tools(run))
 
 
 def _start_afresh(run: SteppedState) -> None:
     run.attempt, run.used.attempts, run.family.to_retry = None, 0, []
 
 
-def _work_of(plan: Plan) -> Plan:
+def _without_limits(plan: Plan) -> Plan:
     """The plan without what only says where it runs, and for how long it may try."""
     plan = replace(plan, name="", queue="", limits=NO_LIMITS, retry=Retry(), approval_timeout_seconds=0)
     if isinstance(plan, Agent):
@@ -73,14 +70,13 @@ def _work_of(plan: Plan) -> Plan:
     return replace(plan, timeout_seconds=0) if isinstance(plan, Script) else plan
 
 
-def _errand(fan_out: str, child: Submitted) -> str:
-    """Where a child stands in its pipeline, and all that it is given."""
-    return sha256(
-        repr((fan_out, child.lineage.stage, child.job.input, child.lineage.briefing)).encode()
-    ).hexdigest()
+def _fingerprint(fan_out: str, child: Submitted) -> str:
+    """Of a child's place in its pipeline, and all that it is given."""
+    given = fan_out, child.lineage.stage, child.job.input, child.lineage.briefing
+    return sha256(repr(given).encode()).hexdigest()
 
 
-def set_aside(
+def as_earlier_children(
     run: PipelineState, fan_out: str, started: dict[int, Submitted]
 ) -> dict[str, list[EarlierChild]]:
     """A fan-out's children, which are given by their numbers, as `run.earlier` holds them."""
@@ -89,7 +85,7 @@ def set_aside(
         target, ended = child.job.target, run.family.ended.get(number)
         assert target
         earlier = EarlierChild(number, target, run.definition.plan(target), bool(ended and ended.result.ok))
-        aside.setdefault(_errand(fan_out, child), []).append(earlier)
+        aside.setdefault(_fingerprint(fan_out, child), []).append(earlier)
     return aside
 
 
@@ -97,20 +93,18 @@ def kept_children(run: PipelineState, fan_out: str, wanted: list[Submitted]) -> 
     """By the index of a child that is wanted, the number of an earlier one that stands for it."""
     kept, taken = {}, Counter[str]()  # a map's list may hold an item twice
     for index, child in enumerate(wanted):
-        errand = _errand(fan_out, child)
-        alike = run.earlier.get(errand, [])
-        if taken[errand] < len(alike) and _stands_for(run, alike[taken[errand]], child):
-            kept[index] = alike[taken[errand]].number
-            taken[errand] += 1
+        key = _fingerprint(fan_out, child)
+        alike = run.earlier.get(key, [])
+        if taken[key] < len(alike) and _stands_for(run, alike[taken[key]], child):
+            kept[index] = alike[taken[key]].number
+            taken[key] += 1
     return kept
 
 
 def _stands_for(run: PipelineState, earlier: EarlierChild, wanted: Submitted) -> bool:
     assert wanted.job.target
     plan = run.definition.plan(wanted.job.target)
-    is_called = (
-        isinstance(plan, Pipeline) and not plan.is_part
-    )  # its stages are no part of this one's definition
+    is_called = isinstance(plan, Pipeline) and not plan.is_part  # so its stages are not this one's
     if is_called or not earlier.had_succeeded:
         return earlier.target == wanted.job.target
-    return _work_of(earlier.plan) == _work_of(plan)
+    return _without_limits(earlier.plan) == _without_limits(plan)

@@ -21,7 +21,7 @@ from fleet.core.events import (
     ToolInterrupted,
 )
 from fleet.core.jobs import Job, Result
-from fleet.core.limits import Limits, Scope
+from fleet.core.limits import Limits, Scope, tightest
 from fleet.core.lineage import Cap, Lineage
 from fleet.core.messages import Message, ToolCall
 from fleet.core.plans import (
@@ -154,7 +154,7 @@ class View:
     shortened: dict[int, int] = field(default_factory=dict)
     summary: str = ""
     summarised: int = 0  # the summary stands for the rounds before this position
-    summarising: int = 0  # and the next reply will, for those before this one
+    summarising: int = 0  # the next reply is a summary of the rounds before this position
     budget_at_summary: int = 0  # bounds what is kept beside the summary, which must not change until the next
     history_bytes: int | None = None
     counted: tuple[int, int] = (0, 0)  # a position, and the provider's count of the tokens shown before it
@@ -187,7 +187,7 @@ class Attempt:
     unfinished: str = ""  # what it has written of a reply that reached max_tokens, and is to go on with
     said: str = ""  # what its latest reply added, which for a summary is nothing
     non_answers: int = 0  # replies in a row that had neither an answer nor a call
-    reminder_is_due: bool = False  # the model has yet to be told of the last
+    reminder_is_due: bool = False  # the model has yet to be told of the latest such reply
     nudges: dict[str, int] = field(default_factory=dict)
     nudged_after: dict[str, int] = field(default_factory=dict)  # the rounds before each rule's last nudge
     vetted: bool = True  # the rules have seen the latest round
@@ -207,6 +207,10 @@ class Attempt:
     @property
     def calls(self) -> list[CallState]:
         return [call for calls in self.rounds for call in calls]
+
+    def drop_thinking(self) -> None:
+        """A model's thinking is signed over the prompt and tools before it, and is refused once those change."""
+        self.transcript = [message.portable() for message in self.transcript]
 
 
 @dataclass(slots=True)
@@ -271,9 +275,7 @@ class RunState:
     @property
     def depth_left(self) -> int | None:
         """How many more levels of pipelines and subagents may be spawned below this run."""
-        return min(
-            (n for n in (self.lineage.depth_left, self.limits.max_depth) if n is not None), default=None
-        )
+        return tightest(self.lineage.depth_left, self.limits.max_depth)
 
 
 @dataclass(frozen=True, slots=True)
@@ -296,9 +298,7 @@ class PipelineState(RunState):
     decisions: dict[int, Decided] = field(default_factory=dict)  # by their question's position
     timers: dict[str, int] = field(default_factory=dict)  # by stage
     children_before: dict[str, int] = field(default_factory=dict)  # how many it had at each question or timer
-    earlier: dict[str, list[EarlierChild]] = field(
-        default_factory=dict
-    )  # by their stage and what they were given
+    earlier: dict[str, list[EarlierChild]] = field(default_factory=dict)  # by stage and input
 
     @property
     def question(self) -> Question | None:
@@ -353,14 +353,14 @@ class TurnState(SteppedState):
     model_called_at: int = 0  # its position
     failures: list[ModelFailed] = field(default_factory=list)  # on this route, since the last reply
     billed_failures: int = 0  # on any route, since the last reply
-    refusal: str | None = None  # the provider's words, if the latest request was too long for it
+    overflow: str | None = None  # the provider's words, if the latest request was too long for it
     refused_sizes: dict[int, int] = field(default_factory=dict)  # the smallest such request, by route
     answered_by: Route | None = None
     response: dict[str, Json] | None = None
     cleared: bool = False  # the hooks have had their say about the next model call
     nudges: dict[str, int] = field(default_factory=dict)
     received: dict[str, Received] = field(default_factory=dict)  # by id, oldest first
-    without: dict[Route, frozenset[str]] = field(default_factory=dict)  # as `ModelFailed` last had it
+    without: dict[Route, frozenset[str]] = field(default_factory=dict)  # optional parts to leave out
     answered_keys: set[str] = field(default_factory=set)  # of the cache, in any attempt
 
     @property
@@ -387,3 +387,9 @@ class TurnState(SteppedState):
     @property
     def route(self) -> Route:
         return self.plan.routes[self.route_index]
+
+    def forget_window(self) -> None:
+        """Drops what was learnt of the context window: another model, or another setting, may have more room."""
+        self.overflow, self.refused_sizes = None, {}
+        if self.attempt:
+            self.attempt.view.counted = (0, 0)

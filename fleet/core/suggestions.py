@@ -1,7 +1,7 @@
 """What was probably meant by a name that nothing has."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_NAMES_LISTED = 12
@@ -27,12 +27,15 @@ def no_such(kind: str, name: str, known: Iterable[str], remedy: str = "") -> str
     guess = nearest(name, names)
     sentences = [f'There is no {kind} "{name}".{did_you_mean(name, names)}']
     if names and names != [guess]:
-        more = len(names) - _MOST_NAMES_LISTED
-        listed = ", ".join(names[:_MOST_NAMES_LISTED])
-        sentences.append(f"Known: {listed} and {more} more." if more > 0 else f"Known: {listed}.")
+        sentences.append(f"Known: {first_few(names, _MOST_NAMES_LISTED)}.")
     if remedy and not guess:
         sentences.append(remedy)
     return " ".join(sentences)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def quoted(text: str) -> str:

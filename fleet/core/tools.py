@@ -106,13 +106,13 @@ def own_tools(agent: Agent) -> tuple[ToolSpec, ...]:
 
 
 def offered_tools(run: SteppedState) -> tuple[ToolSpec, ...]:
-    tools = (*run.plan.tools, *own_tools(run.plan)) if isinstance(run.plan, Agent) else run.plan.tools
-    return (*tools, READ_RESULT) if run.attempt and run.attempt.has_references else tools
-
-
-def script_spec(script: Script) -> ToolSpec:
-    """A script runs as a tool call, so that a crash inside it is handled like one in any other write."""
-    return ToolSpec("script", script.script, {"type": "object"}, timeout_seconds=script.timeout_seconds)
+    plan = run.plan
+    if isinstance(plan, Agent):
+        tools = (*plan.tools, *own_tools(plan))
+        return (*tools, READ_RESULT) if run.attempt and run.attempt.has_references else tools
+    if isinstance(plan, Script):  # it runs as a tool call, so a crash in it is like one in any other write
+        return (ToolSpec("script", plan.script, {"type": "object"}, timeout_seconds=plan.timeout_seconds),)
+    return plan.tools
 
 
 def matches(tool: str, patterns: Iterable[str]) -> bool:

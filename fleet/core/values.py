@@ -44,6 +44,10 @@ def map_strings(data: Json, change: Callable[[str], str]) -> Json:
     return data
 
 
+def without_keys(data: dict[str, Json], *keys: str) -> dict[str, Json]:
+    return {key: item for key, item in data.items() if key not in keys}
+
+
 def to_json(data: Json) -> str:
     """Compact JSON that keeps non-ASCII text readable."""
     try:

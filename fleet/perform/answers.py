@@ -1,4 +1,4 @@
-"""Answer, Report and Deliver: a result on its way into the transcript is filtered, masked, scanned and fenced.
+"""Answer, ReportChildren and Deliver: a result on its way into the transcript is filtered, masked, scanned and fenced.
 
 What a person says is filtered and masked, but not fenced: like the job's input, it may instruct the model.
 """
@@ -38,7 +38,7 @@ async def answered(
     if call.spec is READ_RESULT and not is_error:
         return [ToolAnswered(call.number, fenced(result, source))]
     try:
-        warning = await context.screen_for_injection(result, f"tool {name}") if ran and source else None
+        warnings = await context.screen_for_injection(result, f"tool {name}") if ran and source else []
         notes = [*_about_approval(context, call), *notes]
         masked, *added = await context.mask([result, *_filtered(context, notes)])
     except PrivacyBlocked as blocked:
@@ -48,7 +48,7 @@ async def answered(
         as_text(masked), source, call.number, context.project.policy.max_result_bytes, cut_from
     )
     event = ToolAnswered(call.number, "\n".join([content, *added]), is_error, ran, whole)
-    return [event, *_warnings(context, warning)]
+    return [event, *warnings, *context.take_warnings()]
 
 
 def _about_approval(context: Context, call: CallState) -> list[str]:
@@ -78,10 +78,10 @@ async def _said_by_person(context: Context, text: str) -> tuple[str, Sequence[Ev
 
 async def reported(context: Context, call: CallState, result: Json) -> list[Event]:
     name = call.request.name
-    warning = await context.screen_for_injection(result, f"tool {name}")
+    warnings = await context.screen_for_injection(result, f"tool {name}")
     content = fence(as_text(await context.mask(_filtered(context, result))), name)
     event = Reported(call.number, f"What you started with call {call.request.id} has ended:\n{content}")
-    return [event, *_warnings(context, warning)]
+    return [event, *warnings, *context.take_warnings()]
 
 
 def _is_skill(context: Context, call: CallState) -> bool:
@@ -90,10 +90,6 @@ def _is_skill(context: Context, call: CallState) -> bool:
         reference = int(parse_arguments(READ_RESULT, call.request.arguments)["reference"])
         return 0 <= reference < call.number and context.run.calls[reference].spec is READ_SKILL
     return call.spec is READ_SKILL
-
-
-def _warnings(context: Context, injection: str | None) -> list[Warned]:
-    return [*([Warned(injection)] if injection else []), *context.take_warnings()]
 
 
 def _filtered(context: Context, result: Json) -> Json:

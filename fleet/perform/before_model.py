@@ -41,11 +41,11 @@ async def _added(context: Context[TurnState], hook: str, text: str) -> list[Even
         raise RuntimeError(
             f"{hook} returned {size:,} bytes for the model, and limits.max_result_bytes is {most:,}. Return less."
         )
-    injection = await context.screen_for_injection(text, f"hook {hook}")
+    warnings = await context.screen_for_injection(text, f"hook {hook}")
     masked = await context.mask(context.project.secrets.text(text))
     if masked == _last_added(run, hook):
         return []
-    return [ContextAdded(hook, masked), *([Warned(injection)] if injection else []), *context.take_warnings()]
+    return [ContextAdded(hook, masked), *warnings, *context.take_warnings()]
 
 
 def _last_added(run: TurnState, hook: str) -> str | None:

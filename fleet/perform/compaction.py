@@ -16,6 +16,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from fleet.core.events import Compacted, Diverted, Event, Halted, Warned
+from fleet.core.limits import tightest
 from fleet.core.messages import size_of
 from fleet.core.plans import Route
 from fleet.core.state import Attempt, TurnState
@@ -43,21 +44,18 @@ def make_room(
     is_small = tokens + request.max_tokens < _SMALLEST_LISTED_WINDOW
     window = stated or (None if is_small else context.project.providers.listed_window(run.route))
     size = tokens * BYTES_PER_TOKEN
-    rooms = [size if run.refusal else run.refused_sizes.get(run.route_index)]
+    room = size if run.overflow else run.refused_sizes.get(run.route_index)
     if window:
-        rooms.append(int(max(window - request.max_tokens, window // 4) * _bytes_per_token(run, tokens)))
-    room = min((room for room in rooms if room is not None), default=None)
+        input_tokens = max(window - request.max_tokens, window // 4)
+        room = tightest(room, int(input_tokens * _bytes_per_token(run, tokens)))
     if room is None or size <= room * _FULL:
         return []
 
-    if (
-        run.plan.compact == "auto"
-        and not request.verbatim
-        and (change := _compaction(run, request, size, room))
-    ):
+    may_compact = run.plan.compact == "auto" and not request.verbatim
+    if may_compact and (change := _compaction(run, request, size, room)):
         warnings = [Warned(_CONTEXT_CUT)] if _cuts_task(run.current_attempt, change) else []
-        return [*warnings, replace(change, refused_size=size if run.refusal else None)]
-    if not run.refusal and not (stated and tokens > stated):
+        return [*warnings, replace(change, refused_size=size if run.overflow else None)]
+    if not run.overflow and not (stated and tokens > stated):
         return []
     for fallback in fallbacks:
         route = run.plan.routes[fallback.index]
@@ -93,7 +91,7 @@ def _remedy(run: TurnState, tokens: int, window: int | None) -> str:
         remedy = "Set compact: auto, or give the agent a fallback with a larger window."
     sizes = f"about {tokens:,} tokens, with max_tokens at {run.plan.max_tokens:,},"
     problem = f"A request of {sizes} does not fit {run.route}'s context window{known}."
-    return f"{problem} {remedy} {run.refusal or ''}".rstrip()
+    return f"{problem} {remedy} {run.overflow or ''}".rstrip()
 
 
 def _compaction(run: TurnState, request: ModelRequest, size: int, room: int) -> Compacted | None:
@@ -145,10 +143,8 @@ def _fewer_rounds(attempt: Attempt, budget: int) -> tuple[dict[int, int], int]:
     old = [passage for passage in in_view if passage.position < latest]
     new = in_view[len(old) :]
     of_old, of_new = _cuts(attempt, old, _PREVIEW_BYTES), _shared_out(attempt, new, budget)
-    if (
-        size_of(shortened(attempt, view.shortened | of_old, view.first_round)[view.first_round : latest])
-        > half
-    ):
+    old_rounds = shortened(attempt, view.shortened | of_old, view.first_round)[view.first_round : latest]
+    if size_of(old_rounds) > half:
         return of_new, latest
     return of_old | of_new, 0
 

@@ -105,18 +105,18 @@ class Context(Generic[State]):
         vault = await self.host.vault()
         return vault.restore_output(data) if isinstance(data, str) else vault.restore_json(data)
 
-    async def screen_for_injection(self, data: Json, source: str) -> str | None:
+    async def screen_for_injection(self, data: Json, source: str) -> list[Warned]:
         """A warning, if external content reads like orders to the model. Raises if such content is blocked."""
         if self.project.privacy.injection == "off" or not isinstance(self.run, TurnState):
-            return None
+            return []
         text = as_text(data)
         signs = (
             injection.scan(text) if len(text) <= _SCANNED_IN_PLACE else await in_thread(injection.scan, text)
         )
         if not signs:
-            return None
+            return []
         self.host.found("injection", dict.fromkeys(signs, 1))
         finding = f"Content from {source} looks like a prompt injection ({', '.join(signs)})"
         if self.project.privacy.injection == "block":
             raise PrivacyBlocked(f"{finding}, and privacy.injection is block, so the model was not shown it.")
-        return f"{finding}."
+        return [Warned(f"{finding}.")]

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
-from fleet.core import continuation
 from fleet.core.events import Event, Halted, ModelAnswered, ModelCalled, ModelFailed, Warned
 from fleet.core.jobs import WireRequest
 from fleet.core.messages import Message, Opaque
@@ -25,13 +23,12 @@ from fleet.perform.context import Context, hides
 from fleet.perform.placeholders import lost_vault, system_prompt
 from fleet.perform.prompt import mask_messages
 from fleet.perform.references import without_references
+from fleet.perform.reply_stream import ReplyStream
 from fleet.perform.rules import apply_rules
 from fleet.perform.silent_cuts import silent_cuts
 from fleet.perform.step import Fallback, Lacking, Missing, ParkedRequest, Step
 from fleet.perform.summaries import asking_for_summary
 from fleet.perform.view import shown
-from fleet.privacy.restoring import Restorer
-from fleet.privacy.vault import Vault
 from fleet.providers.billing import Terms
 from fleet.providers.directory import lacks_tier
 from fleet.providers.overflow import ran_into_window
@@ -106,10 +103,8 @@ async def read_outcome(context: Context[TurnState], outcome: BatchOutcome) -> li
     run = context.run
     assert run.model_call
     if outcome.kind == "lost":
-        return [
-            ModelFailed("lost", outcome.error, True),
-            Warned(f"{outcome.error} Its whole hold was charged."),
-        ]
+        warning = Warned(f"{outcome.error} Its whole hold was charged.")
+        return [ModelFailed("lost", outcome.error, unconfirmed=True), warning]
     if outcome.kind == "unanswered" and outcome.reply is None:
         return [ModelFailed("unanswered", outcome.error)]
     request = await _request(context, run.model_call.route, "batch")
@@ -120,7 +115,7 @@ async def read_outcome(context: Context[TurnState], outcome: BatchOutcome) -> li
         failed = _failed(context, request, error)
         if offer := plainer(wire_for(settings), request, without, error, stream=False):
             return [replace(failed, kind="unanswered", without=tuple(sorted(offer)))]
-        # The batch itself went through. Unblamed, a request that always fails would go a hundred times.
+        # The batch went through, so the request is blamed. Otherwise it would be sent a hundred times.
         return [replace(failed, blame="request") if failed.kind == "overloaded" else failed]
     likely = input_bounds(request)[1]
     answered = _answered(context, request, reply, likely)
@@ -232,7 +227,7 @@ async def _call(
     watched = context.host.watched or context.observers.wants("tokens") or context.observers.wants("thinking")
     stream = None
     if watched and not (request.verbatim or context.run.current_attempt.view.summarising):
-        stream = _Stream(context, await context.host.vault() if hides(context.run.privacy) else None)
+        stream = ReplyStream(context, await context.host.vault() if hides(context.run.privacy) else None)
     try:
         async with asyncio.timeout(request.timeout_seconds + _GRACE_SECONDS):
             reply = await provider.call(request, stream.feed if stream else None)
@@ -258,11 +253,8 @@ def _answered(
     prices, asked = context.project.prices, Terms.asked_by(request)
     cost = prices.billed_nanos(request.route, usage, asked, reply.body)
     in_unpriced_tier = cost is None and prices.cost_nanos(request.route, usage, asked) is not None
-    usual = (
-        None
-        if request.tier == "standard"
-        else prices.cost_nanos(request.route, usage, replace(asked, tier=None))
-    )
+    is_cheaper = request.tier != "standard"
+    usual = prices.cost_nanos(request.route, usage, replace(asked, tier=None)) if is_cheaper else None
     return ModelAnswered(
         reply.message,
         "answered" if reply.stop == "tool_calls" and not reply.message.tool_calls else reply.stop,
@@ -306,35 +298,3 @@ def _failed(context: Context, request: ModelRequest, error: ProviderError) -> Mo
 def _estimate(reply: ModelReply, input_tokens: int) -> Usage:
     written = len(reply.message.text) + sum(len(call.arguments) for call in reply.message.tool_calls)
     return Usage(input_tokens, written // BYTES_PER_TOKEN + 1)
-
-
-class _Stream:
-    """Passes a reply on as it is written, with the real values in place of its placeholders."""
-
-    def __init__(self, context: Context[TurnState], vault: Vault | None) -> None:
-        self.first_token_ms: int | None = None
-        self._context = context
-        self._overlap, self._held = continuation.overlap(context.run.current_attempt.unfinished), ""
-        self._started_ms = context.host.now_ms()
-        self._restorers: dict[Literal["text", "thinking"], Restorer] = (
-            {"text": vault.stream(), "thinking": vault.stream()} if vault else {}
-        )
-
-    def feed(self, kind: Literal["text", "thinking"], text: str) -> None:
-        if self.first_token_ms is None:
-            self.first_token_ms = self._context.host.now_ms() - self._started_ms
-        if kind == "text" and self._overlap:  # which has been shown already
-            self._held += text
-            if self._overlap.startswith(self._held):
-                return
-            text, self._overlap = self._held.removeprefix(self._overlap), ""
-        self._show(kind, self._restorers[kind].feed(text) if self._restorers else text)
-
-    def flush(self) -> None:
-        for kind, restorer in self._restorers.items():
-            self._show(kind, restorer.flush())
-
-    def _show(self, kind: Literal["text", "thinking"], text: str) -> None:
-        if text:
-            self._context.host.show(kind, text)
-            self._context.observe("tokens" if kind == "text" else "thinking", text=text)

@@ -8,6 +8,7 @@ from fleet.core.jobs import WireRequest
 from fleet.core.messages import Text, ToolResult
 from fleet.core.plans import PrivacyMode
 from fleet.core.state import TurnState
+from fleet.core.suggestions import first_few
 from fleet.core.values import Json, as_text, map_strings, to_json
 from fleet.perform.context import Context
 from fleet.privacy.escapes import unescape
@@ -69,8 +70,7 @@ async def ruined_in_answer(context: Context) -> list[str]:
 
 
 def listed(ruined: list[str]) -> str:
-    more = f" and {len(ruined) - _MOST_QUOTED} more" if len(ruined) > _MOST_QUOTED else ""
-    return ", ".join(ruined[:_MOST_QUOTED]) + more
+    return first_few(ruined, _MOST_QUOTED)
 
 
 async def without_ruined(context: Context, quoted: Json, mode: PrivacyMode | None = None) -> Json:

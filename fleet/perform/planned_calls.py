@@ -14,7 +14,7 @@ from fleet.core.templates import MISSING, render
 from fleet.core.values import Json, to_json
 from fleet.perform.context import Context
 from fleet.perform.hooks import ask
-from fleet.perform.prompt import read_files
+from fleet.perform.quoted_files import read_files
 from fleet.perform.step import Missing, Step
 from fleet.project import variables
 from fleet.toolkit.commands import run_command

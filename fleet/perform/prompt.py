@@ -4,28 +4,23 @@ so that a value found in one section is hidden in all the others.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
 
 from fleet.core.events import Warned
 from fleet.core.fold import own_messages
 from fleet.core.lineage import Briefing
 from fleet.core.messages import Document, Image, Message, Opaque, Part, Text, ToolCall, ToolResult, Trust
-from fleet.core.plans import Agent, Pack, PrivacyMode
+from fleet.core.plans import Agent, PrivacyMode
 from fleet.core.shared_state import recent_turns
 from fleet.core.state import TurnState
 from fleet.core.templates import message_text
-from fleet.core.values import Json, as_text
+from fleet.core.values import Json, as_text, without_keys
 from fleet.perform.context import Context, hides
 from fleet.perform.placeholders import with_notice, without_ruined
+from fleet.perform.quoted_files import read_files
 from fleet.privacy.detections import PrivacyBlocked
 from fleet.privacy.fence import fence
 from fleet.toolkit.arguments import parse_arguments
-from fleet.toolkit.threads import in_thread
-from fleet.toolkit.workspace import find_files, walk
 
-_MOST_FILES_LISTED = 500
-_MOST_FILE_BYTES = 200_000  # of all the files that are quoted
 _ATTACHMENTS = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 _STORED_ELSEWHERE = ("previous_response_id", "conversation")
 
@@ -59,12 +54,10 @@ async def opening_messages(
     errors = await without_ruined(context, errors)
     refusal = [_Section("Your last attempt was refused", errors, "system", "contract")] if run.errors else []
     sections = before + await _answers_so_far(context, run) + refusal
-    warnings = [
-        Warned(warning)
-        for section in sections
-        if section.trust == "external"
-        and (warning := await context.screen_for_injection(section.content, section.source))
-    ]
+    warnings: list[Warned] = []
+    for section in sections:
+        if section.trust == "external":
+            warnings += await context.screen_for_injection(section.content, section.source)
 
     if hides(mode):
         await _learn_from_open_turns(context, run.plan, mode)
@@ -82,10 +75,8 @@ async def opening_messages(
     ]
     lead, tail = parts[: len(before)], parts[len(before) :]
     if run.job.messages:
-        messages = [
-            *with_texts(run.job.messages, iter(texts)),
-            *([Message("user", (*tail,))] if tail else []),
-        ]
+        messages = list(with_texts(run.job.messages, iter(texts)))
+        messages += [Message("user", (*tail,))] if tail else []
     else:
         middle = _input_parts(run.plan, job_input, headed=bool(lead)) if briefing.with_input else []
         whole = (*run.job.attachments, *lead, *middle, *tail)
@@ -145,45 +136,6 @@ def _sections(briefing: Briefing, files: dict[str, str]) -> Iterator[_Section]:
         )
 
 
-async def read_files(context: Context) -> dict[str, str]:
-    """What a stage asks to be shown of the workspace, by heading."""
-    briefing = context.run.lineage.briefing
-    if not (briefing.repo_files or briefing.repo_structure or any(pack.files for pack in briefing.packs)):
-        return {}
-    folder = (
-        context.workspace() if briefing.repo_files or briefing.repo_structure else context.operators_folder()
-    )
-    files = await in_thread(_read_files, folder, context.operators_folder(), briefing)
-    return {path: context.project.secrets.text(text) for path, text in files.items()}
-
-
-def _read_files(workspace: Path, packs_folder: Path, briefing: Briefing) -> dict[str, str]:
-    files = {name: text for pack in briefing.packs for name, text in _pack_files(packs_folder, pack)}
-    if not (briefing.repo_files or briefing.repo_structure):
-        return files
-    entries = walk(workspace, (), lambda parts: not parts[-1].startswith(".") and parts[-1] != "node_modules")
-    visible = (parts for parts, is_folder in entries if not is_folder and not parts[-1].startswith("."))
-    paths = ["/".join(parts) for parts in islice(visible, _MOST_FILES_LISTED)]
-    if briefing.repo_structure:
-        files["Its files:"] = "\n".join(paths)
-    room = _MOST_FILE_BYTES
-    for path in paths if briefing.repo_files else ():
-        file = workspace / path
-        if file.is_file() and not file.is_symlink() and file.stat().st_size <= room:
-            data = file.read_bytes()
-            if b"\0" not in data:
-                files[path], room = data.decode(errors="replace"), room - len(data)
-    return files
-
-
-def _pack_files(folder: Path, pack: Pack) -> Iterator[tuple[str, str]]:
-    for pattern in pack.files:
-        found = find_files(folder, pattern)
-        if not found:
-            raise FileNotFoundError(f"Context pack {pack.name} lists {pattern}, which is not in {folder}.")
-        yield from ((file.path, (folder / file.path).read_text(errors="replace")) for file in found)
-
-
 def texts_of(messages: tuple[Message, ...], mode: PrivacyMode | None) -> list[str]:
     texts = []
     for part in (part for message in messages for part in message.parts):
@@ -227,7 +179,7 @@ def content_of(body: dict[str, Json], mode: PrivacyMode) -> dict[str, Json]:
     """What there is to mask in a provider's own request."""
     if hides(mode) and (_has_attachment(body) or any(map(body.get, _STORED_ELSEWHERE))):
         raise PrivacyBlocked(_unscannable("an image, a file or a stored conversation"))
-    return {name: item for name, item in body.items() if name != "model"}
+    return without_keys(body, "model")
 
 
 def _has_attachment(data: Json) -> bool:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from fleet.core.excerpts import excerpt
+from fleet.core.excerpts import excerpt, first_bytes
 from fleet.core.messages import Message, ToolResult
 from fleet.core.state import SteppedState
 from fleet.core.tools import READ_RESULT
@@ -37,11 +37,8 @@ def shown_to_model(
     """The content for the transcript, and the whole text if that is only a preview."""
     if not cut_from and len(text) <= max_bytes and len(text.encode()) <= max_bytes:
         return fenced(text, source), None
-    whole, preview, length = (
-        text[:MAX_RESULT_CHARACTERS],
-        _within(text, max_bytes // 4),
-        cut_from or len(text),
-    )
+    whole, preview = text[:MAX_RESULT_CHARACTERS], first_bytes(text, max_bytes // 4)
+    length = cut_from or len(text)
     dropped = f" Only the first {len(whole):,} were kept." if cut_from or len(whole) < length else ""
     notice = (
         f"Those are the first {len(preview):,} of {length:,} characters.{dropped} To read on, "
@@ -59,10 +56,6 @@ def without_references(message: Message) -> Message:
         for part in message.parts
     )
     return replace(message, parts=tuple(parts))
-
-
-def _within(text: str, max_bytes: int) -> str:
-    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
 
 
 class ResultReader:
@@ -83,4 +76,4 @@ class ResultReader:
         if offset >= len(text):
             raise ToolError(f"That result has only {len(text)} characters.")
         length = min(int(arguments.get("length") or self._max_bytes), self._max_bytes)
-        return _within(text[offset : offset + length], self._max_bytes)
+        return first_bytes(text[offset : offset + length], self._max_bytes)

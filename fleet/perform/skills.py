@@ -11,7 +11,7 @@ from fleet.core.decoding import decode
 from fleet.core.excerpts import excerpt
 from fleet.core.plans import SKILL_FILE, Agent, Skill
 from fleet.core.state import RunState
-from fleet.core.suggestions import nearest
+from fleet.core.suggestions import first_few, nearest
 from fleet.core.tools import READ_SKILL
 from fleet.core.values import Json, to_json
 from fleet.perform.context import Context
@@ -42,15 +42,13 @@ class SkillReader:
                 raise ToolError(f"{path} is not text, so it cannot be read. {self._where(name)}".strip())
             return text or "The file is empty."
         if inside := [other for other in _resources(skill) if other.startswith(f"{path}/")]:
-            return f"{path} is a folder, with: {_listed(inside)}."
-        close = nearest(path, _resources(skill))
-        hint = (
-            f"Did you mean {close}?" if close else f"Its files are: {_listed(_resources(skill)) or 'none'}."
-        )
+            return f"{path} is a folder, with: {first_few(inside, _MOST_LISTED)}."
+        close, files = nearest(path, _resources(skill)), first_few(_resources(skill), _MOST_LISTED)
+        hint = f"Did you mean {close}?" if close else f"Its files are: {files or 'none'}."
         raise ToolError(f"The skill {name} has no file {excerpt(asked, 200)!r}. {hint}")
 
     def _about_files(self, name: str, skill: Skill) -> list[str]:
-        files = _listed(_resources(skill))
+        files = first_few(_resources(skill), _MOST_LISTED)
         listing = f"This skill's files, which {READ_SKILL.name} gives by path: {files}. {self._where(name)}"
         return [listing.strip()] if files else []
 
@@ -105,8 +103,3 @@ def _skills_of(run: RunState) -> dict[str, Skill]:
 
 def _resources(skill: Skill) -> list[str]:
     return sorted({*skill.texts, *skill.binaries} - {SKILL_FILE})
-
-
-def _listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MOST_LISTED} more" if len(paths) > _MOST_LISTED else ""
-    return ", ".join(paths[:_MOST_LISTED]) + more

@@ -22,6 +22,7 @@ from fleet.core.events import (
     ToolInterrupted,
 )
 from fleet.core.excerpts import excerpt
+from fleet.core.limits import tightest
 from fleet.core.plans import ToolSpec
 from fleet.core.shared_state import MEMO_LIFETIME_MS, Memo
 from fleet.core.state import CallState, SteppedState, TurnState
@@ -107,8 +108,7 @@ async def answer(context: Context, action: Answer) -> Step:
 
 def _seconds(context: Context[SteppedState], spec: ToolSpec) -> float | None:
     """Only a call that is safe to repeat is cut short by max_duration; any other would end in doubt."""
-    limits = (spec.timeout_seconds, context.run.seconds_left if spec.safe_to_repeat else None)
-    return min((seconds for seconds in limits if seconds is not None), default=None)
+    return tightest(spec.timeout_seconds, context.run.seconds_left if spec.safe_to_repeat else None)
 
 
 def _longest(context: Context[SteppedState], admitted: Sequence[Admitted]) -> float | None:

@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 from fleet.core.messages import Document, Image, Opaque, Part, Text, ToolCall, ToolResult
 from fleet.core.usage import Usage
-from fleet.core.values import Json, well_formed
+from fleet.core.values import Json, well_formed, without_keys
 from fleet.providers.bodies import Body, arguments_object, count, decode, other_fields, tool_call
 from fleet.providers.inline_thinking import without_thinking
 from fleet.providers.protocol import ModelRequest, OnDelta
@@ -69,11 +69,10 @@ class AnthropicMessages:
         if schema := enforced(request, ANTHROPIC, without):
             shape = {"type": "json_schema", "schema": schema}
             body.setdefault("output_config", {})["format"] = shape
-        extra = request.extra_body or {}
-        return merged(body, {name: given for name, given in extra.items() if name not in _SAMPLING})
+        return merged(body, without_keys(request.extra_body, *_SAMPLING)) if request.extra_body else body
 
     def write_verbatim(self, body: Body, cap: int, without: frozenset[str]) -> Body:
-        kept = {name: given for name, given in body.items() if name not in _SAMPLING}
+        kept = without_keys(body, *_SAMPLING)
         return {**kept, "max_tokens": cap} if cap else kept
 
     def streamed(self, body: Body, without: frozenset[str]) -> Body:
@@ -138,12 +137,8 @@ def _source(url: str) -> Body:
 
 def _part(block: Body) -> Part:
     if block["type"] == "text":
-        return Text(
-            without_thinking(block.get("text") or ""),
-            "external",
-            "model",
-            other_fields(block, "type", "text"),
-        )
+        text = without_thinking(block.get("text") or "")
+        return Text(text, "external", "model", other_fields(block, "type", "text"))
     if block["type"] == "tool_use":
         native = other_fields(block, "type", "id", "name", "input")
         return tool_call(block.get("id"), block["name"], block.get("input"), native)
@@ -226,7 +221,7 @@ class _MessageGatherer(Gatherer):
             if name != "input":
                 block[name] = (block.get(name) or "") + text
             elif stop_of(self._message["stop_reason"]) in ("tool_calls", "answered"):
-                block["input"] = decode(well_formed(text).encode())  # half of them makes the reply incomplete
+                block["input"] = decode(well_formed(text).encode())  # raises if they were cut short
             elif (given := arguments_object(text)) is not None:
                 block["input"] = given
         return {**self._message, "content": self._blocks}

@@ -7,7 +7,6 @@ without, it is sent again at once without it. Nothing that may have been billed 
 import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, Literal
 
 import httpx2
 
@@ -21,7 +20,14 @@ from fleet.providers.failures import Failures
 from fleet.providers.headers import request_id
 from fleet.providers.openai_batches import OpenAIBatches
 from fleet.providers.phrasing import MALFORMED, plainer, reply_to, wire_for, written
-from fleet.providers.protocol import OLD_REASONING, ModelReply, ModelRequest, OnDelta, ProviderError
+from fleet.providers.protocol import (
+    OLD_REASONING,
+    ModelReply,
+    ModelRequest,
+    OnDelta,
+    PieceKind,
+    ProviderError,
+)
 from fleet.providers.rate_limits import advertised
 from fleet.providers.settings import ProviderSettings
 from fleet.providers.tokens import output_cap
@@ -41,12 +47,7 @@ class RemoteProvider:
         self._settings, self._wire = settings, wire_for(settings)
         self._transport = Transport(settings)
         self._failures = Failures(settings)
-        self._declined: dict[str, frozenset[str]] = {}  # the optional fields that were refused, by `_asked`
-
-    @property
-    def sdk_client(self) -> Any:
-        """The SDK's own client, addressed and authenticated, for the provider's other endpoints."""
-        return self._transport.client
+        self._declined: dict[str, frozenset[str]] = {}  # the optional fields refused, by `_settings_key`
 
     def batch_api(self) -> BatchApi:
         if self._settings.kind == "anthropic":
@@ -55,24 +56,19 @@ class RemoteProvider:
         return OpenAIBatches(self._transport, self._failures, "/v1" * (not is_dated_chat) + self._wire.path)
 
     async def call(self, request: ModelRequest, on_delta: OnDelta | None = None) -> ModelReply:
-        receipt = _Receipt()
-        try:
-            return replace(await self._call(request, on_delta, receipt), request_id=receipt.request_id)
-        except ProviderError as error:
-            error.request_id = receipt.request_id
-            raise
-
-    async def _call(self, request: ModelRequest, on_delta: OnDelta | None, receipt: _Receipt) -> ModelReply:
-        deadline = asyncio.timeout(request.timeout_seconds)
+        receipt, deadline = _Receipt(), asyncio.timeout(request.timeout_seconds)
         try:
             async with deadline:
                 return await self._negotiate(request, on_delta, receipt)
+        except ProviderError as error:
+            failure = error
         except (UnusableReply, InvalidJson) as error:
-            raise self._failures.unusable(error) from None
+            failure = self._failures.unusable(error)
         except self._transport.errors as error:
-            if deadline.expired():
-                raise self._failures.cut(f"gave no full reply within {request.timeout_seconds:g} s") from None
-            raise self._failures.broken(error) from None
+            late = f"gave no full reply within {request.timeout_seconds:g} s"
+            failure = self._failures.cut(late) if deadline.expired() else self._failures.broken(error)
+        failure.request_id = receipt.request_id
+        raise failure
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -81,11 +77,11 @@ class RemoteProvider:
         self, request: ModelRequest, on_delta: OnDelta | None, receipt: _Receipt
     ) -> ModelReply:
         """Each round gives up something more, so there are only a few."""
-        wire, asked = self._wire, _asked(request)
-        known = without = self._declined.get(asked, frozenset())
+        wire, key = self._wire, _settings_key(request)
+        known = without = self._declined.get(key, frozenset())
         # A batch file's row wants the API's own body back, which a stream gives only in part.
-        is_heard = on_delta is not None and not request.verbatim
-        stream = is_heard or output_cap(request) > wire.longest_plain_reply
+        is_watched = on_delta is not None and not request.verbatim
+        stream = is_watched or output_cap(request) > wire.longest_plain_reply
         while True:
             try:
                 sent = written(wire, request, without, stream=stream)
@@ -96,9 +92,10 @@ class RemoteProvider:
                     raise
                 without = offer
         if (declined := without - {OLD_REASONING}) != known:
-            self._declined[asked] = declined
+            self._declined[key] = declined
         reply = reply_to(request, reading, body, without)
-        return replace(reply, temperature=request.temperature) if "temperature" in sent else reply
+        temperature = request.temperature if "temperature" in sent else None
+        return replace(reply, request_id=receipt.request_id, temperature=temperature)
 
     async def _exchange(
         self, sent: Body, stream: bool, on_delta: OnDelta | None, receipt: _Receipt
@@ -156,9 +153,9 @@ class _WholeCharacters:
     def __init__(self, on_delta: OnDelta | None) -> None:
         self._on_delta = on_delta
         self._half = ""
-        self._kind: Literal["text", "thinking"] = "text"
+        self._kind: PieceKind = "text"
 
-    def add(self, kind: Literal["text", "thinking"], piece: str) -> None:
+    def add(self, kind: PieceKind, piece: str) -> None:
         text, self._half, self._kind = self._half + piece, "", kind
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half = text[:-1], text[-1]
@@ -170,6 +167,6 @@ class _WholeCharacters:
             self._on_delta(self._kind, well_formed(self._half))
 
 
-def _asked(request: ModelRequest) -> str:
+def _settings_key(request: ModelRequest) -> str:
     """A model that refuses one agent's schema or level of effort may well take another's."""
     return to_json([request.route.model, request.effort, request.thinking, request.output_schema])

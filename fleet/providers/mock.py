@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fleet.core.excerpts import first_bytes
 from fleet.core.jobs import Wire
 from fleet.core.json_text import parse_json_or
 from fleet.core.messages import Message, Part, Text, ToolCall, ToolResult
@@ -67,7 +68,7 @@ class MockProvider:
         written = text.encode() + "".join(call.name + call.arguments for call in calls).encode()
         cap, tokens = output_cap(request), len(written) // BYTES_PER_TOKEN + 1
         if truncated := tokens > cap:
-            text, calls, tokens = text.encode()[: cap * BYTES_PER_TOKEN].decode(errors="ignore"), [], cap
+            text, calls, tokens = first_bytes(text, cap * BYTES_PER_TOKEN), [], cap
         if on_delta:
             for word in _WORDS.findall(text):
                 on_delta("text", word)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fleet.core.messages import Attachment, Document, Opaque, Text, ToolCall
 from fleet.core.plans import ToolSpec
 from fleet.core.usage import Usage
+from fleet.core.values import without_keys
 from fleet.providers.bodies import Body, arguments_object
 from fleet.providers.chat_replies import CompletionGatherer, read_completion, read_usage
 from fleet.providers.protocol import ModelRequest, OnDelta
@@ -86,9 +87,7 @@ class OpenAIChat:
         if self._cap_field:
             cap = cap or own_cap("openai-chat", body)
         if cap:
-            body.pop("max_tokens", None)
-            body.pop("max_completion_tokens", None)
-            body[self._cap(without)] = cap
+            return without_keys(body, "max_tokens", "max_completion_tokens") | {self._cap(without): cap}
         return body
 
     def streamed(self, body: Body, without: frozenset[str]) -> Body:

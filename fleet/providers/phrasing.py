@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from fleet.core.json_text import InvalidJson, parse_json
 from fleet.core.messages import ToolCall
+from fleet.core.values import without_keys
 from fleet.providers.anthropic_messages import AnthropicMessages
 from fleet.providers.bodies import Body, UnusableReply, decode
 from fleet.providers.openai_chat import OpenAIChat
@@ -43,13 +44,13 @@ def written(wire: WireProtocol, request: ModelRequest, without: frozenset[str], 
     """`without` names the optional parts to leave out."""
     if request.verbatim:
         # The route's model is the one that was priced, and may have been chosen over the row's.
-        body = {**request.verbatim.body, "model": request.route.model}
-        body.pop("stream", None)
-        body.pop("stream_options", None)
+        body = without_keys(request.verbatim.body, "stream", "stream_options") | {
+            "model": request.route.model
+        }
         cap = 0 if own_cap(request.verbatim.wire, body) else max(request.max_tokens, 0)
         body = wire.write_verbatim(body, cap, without)
     else:
-        without |= set() if stream else {"summary"}  # of the model's thinking, which nobody would hear
+        without |= set() if stream else {"summary"}  # of the model's thinking, which only a stream shows
         as_text = wire.needs_tools_defined and not request.tools
         transcript = arrange(request, unbind=OLD_REASONING in without, tools_as_text=as_text)
         body = wire.write(request, transcript, without)
@@ -89,29 +90,24 @@ def read_batched(
     """Raises the ProviderError that a direct call would have."""
     from fleet.providers.failures import Failures
 
-    wire, failures = wire_for(settings), Failures(settings)
-    try:
-        if outcome.reply is None:
-            raise ProviderError(
-                cast(FailureKind, outcome.kind),
-                outcome.error,
-                status=outcome.status,
-                too_long=outcome.too_long,
-            )
+    wire, failures, body = wire_for(settings), Failures(settings), Body()
+    if outcome.reply is None:
+        kind = cast(FailureKind, outcome.kind)
+        failure = ProviderError(kind, outcome.error, status=outcome.status, too_long=outcome.too_long)
+    else:
         try:
             body = decode(outcome.reply.encode())
             if body.get("error"):
                 raise ErrorInReply(body)
             return replace(reply_to(request, wire.read(body), body, without), request_id=outcome.request_id)
         except ErrorInReply as error:
-            raise failures.reported(200, error.body, {}, wire.usage(error.body)) from None
+            failure = failures.reported(200, error.body, {}, wire.usage(body))
         except (UnusableReply, InvalidJson) as error:
-            raise failures.unusable(error) from None
+            failure = failures.unusable(error)
         except (*MALFORMED, RecursionError):
-            raise failures.unreadable(None, {}) from None
-    except ProviderError as error:
-        error.request_id = outcome.request_id
-        raise
+            failure = failures.unreadable(body, {})
+    failure.request_id = outcome.request_id
+    raise failure
 
 
 def _named_by(wire: WireProtocol, refusal: str) -> Iterator[str]:

@@ -24,7 +24,8 @@ ReplyStop: TypeAlias = Literal[
 FailureKind: TypeAlias = Literal[
     "throttled", "overloaded", "unreachable", "cut", "bad_request", "denied", "bad_key", "no_credit"
 ]
-OnDelta: TypeAlias = Callable[[Literal["text", "thinking"], str], None]
+PieceKind: TypeAlias = Literal["text", "thinking"]
+OnDelta: TypeAlias = Callable[[PieceKind, str], None]
 
 # The type of an Opaque block that is never sent. It records what later requests must know of a reply:
 # `tokens`, the length of its reasoning, and `unbound`, that the reasoning before it was given up.

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from fleet.core.json_schema import Schema, modernised, referent
 from fleet.core.json_text import parse_json
-from fleet.core.values import Json, to_json
+from fleet.core.values import Json, to_json, without_keys
 from fleet.providers.protocol import ModelRequest
 
 SCHEMA_REFUSED = re.compile(
@@ -167,10 +167,10 @@ class _Writer:
         if not isinstance(node, dict) or "$ref" not in node:
             return node
         target = referent(node["$ref"], self._root)
-        return _both(target, _without(node, "$ref")) if isinstance(target, dict) else target
+        return _both(target, without_keys(node, "$ref")) if isinstance(target, dict) else target
 
     def _intersection(self, node: Schema) -> Schema:
-        whole = _without(node, "allOf")
+        whole = without_keys(node, "allOf")
         for part in node["allOf"]:
             part = self._followed(part) if len(node["allOf"]) > 1 or "properties" in node else part
             whole = _both(part, whole) if isinstance(part, dict) else whole
@@ -228,7 +228,7 @@ class _Writer:
             elif self._optional_left and len(choices) == 1 and field.get("default") is None:
                 self._optional_left -= 1
                 self.unions -= "anyOf" in form
-                form = choices[0] | _without(form, "anyOf")
+                form = choices[0] | without_keys(form, "anyOf")
             else:
                 required.append(name)
                 form = form if is_nullable else self._union([form, _NULL])
@@ -238,7 +238,7 @@ class _Writer:
 
 def _alternatives(node: Schema) -> list[Schema]:
     """The schema as a choice among schemas that each have one type."""
-    shared = _without(node, "anyOf", "oneOf", *_NOTES)
+    shared = without_keys(node, "anyOf", "oneOf", *_NOTES)
     choices = [choice for choice in node.get("anyOf") or node.get("oneOf") or () if choice is not False]
     # Beside an object's fields, choices such as "give this field or that one" only narrow it.
     if choices and not ("properties" in node and all(_only_narrows(choice, node) for choice in choices)):
@@ -271,7 +271,3 @@ def _both(first: Schema, second: Schema) -> Schema:
     if "required" in first and "required" in second:
         both["required"] = [*first["required"], *second["required"]]
     return both
-
-
-def _without(node: Schema, *keywords: str) -> Schema:
-    return {key: inner for key, inner in node.items() if key not in keywords}

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from fleet.core.json_schema import Schema, modernised, referent, rewritten
 from fleet.core.json_text import parse_json
-from fleet.core.values import Json, to_json
+from fleet.core.values import Json, to_json, without_keys
 
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = (*_COMBINATIONS, "$ref", "not", "enum", "const", "if", "then", "else")
@@ -33,11 +33,7 @@ def adapted(schema: Schema) -> Parameters:
 def _adapted(text: str) -> Parameters:
     try:
         return _adapt(modernised(parse_json(text)))
-    except (
-        TypeError,
-        AttributeError,
-        ValueError,
-    ):  # not JSON Schema at all: the gate says so if it is called
+    except (TypeError, AttributeError, ValueError):  # not JSON Schema, as the gate says if it is called
         return Parameters({"type": "object", "properties": {}}, {})
 
 
@@ -48,16 +44,12 @@ def _adapt(original: Schema) -> Parameters:
     if "required" in root:
         root["required"] = [names[name] for name in dict.fromkeys(root["required"]) if name in names]
 
-    def unreferenced(node: Schema) -> Schema:
-        return {key: inner for key, inner in node.items() if key != "$ref"}
-
     def mended(node: Schema) -> Schema:
         if "$ref" in node and referent(node["$ref"], root) is None:  # it pointed into what was flattened
-            target = rewritten(referent(node["$ref"], original), unreferenced)
-            node = (target if isinstance(target, dict) else {}) | unreferenced(node)
-        is_list = node.get("type") == "array" or (
-            isinstance(node.get("type"), list) and "array" in node["type"]
-        )
+            target = rewritten(referent(node["$ref"], original), lambda inner: without_keys(inner, "$ref"))
+            node = (target if isinstance(target, dict) else {}) | without_keys(node, "$ref")
+        kind = node.get("type")
+        is_list = "array" in (kind if isinstance(kind, list) else [kind])
         return node | {"items": {}} if is_list and "items" not in node else node
 
     return Parameters(rewritten(root, mended), {safe: name for name, safe in names.items() if safe != name})
@@ -65,7 +57,7 @@ def _adapt(original: Schema) -> Parameters:
 
 def _flattened(schema: Schema) -> Schema:
     """One object with the fields of every alternative. How they go together is said in words."""
-    root = {key: inner for key, inner in schema.items() if key not in _NOT_AT_THE_ROOT} | {"type": "object"}
+    root = without_keys(schema, *_NOT_AT_THE_ROOT) | {"type": "object"}
     if schema.keys().isdisjoint((*_COMBINATIONS, "$ref")):
         return root | {"properties": schema.get("properties", {})}
     forms: dict[str, list[Json]] = {}

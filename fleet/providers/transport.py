@@ -31,7 +31,7 @@ class Transport:
         self._settings, self._opened = settings, AsyncExitStack()
         made = open_client(settings, self._opened)
         sdk, self.routes_by_model = made.sdk, made.routes_by_model
-        self.client: Any = made.client
+        self._client: Any = made.client
         headers = {"Authorization": sdk.omit} if _has_key_header(settings) else {}
         # Any of these that a call left out would have its default deep-copied.
         self._options: dict[str, Any] = {
@@ -62,7 +62,7 @@ class Transport:
         for name in given.keys() & {"params", "headers"}:
             options = {**options, name: options[name] | given.pop(name)}
         try:
-            response = await getattr(self.client, method)(
+            response = await getattr(self._client, method)(
                 path, cast_to=httpx2.Response, options=options, **given
             )
         except self._refusal as error:

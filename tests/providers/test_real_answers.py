@@ -183,6 +183,19 @@ async def test_no_odd_field_crashes_a_run_or_is_stored_unreadably_or_empties_a_b
             assert deserialise(ModelAnswered, serialise(event)).usage.total_tokens < 1000, body
 
 
+def test_an_error_inside_a_batched_reply_keeps_its_usage_and_its_words():
+    def failure(body):
+        outcome = BatchOutcome(json.dumps(body), request_id="req-1")
+        with pytest.raises(ProviderError) as raised:
+            read_batched(ProviderSettings("local", "openai-chat"), ask(), frozenset(), outcome)
+        return raised.value
+
+    usage = {"prompt_tokens": 70, "completion_tokens": 3}
+    failed = failure({"choices": [{"error": {"code": "content_filter"}}], "usage": usage})
+    assert (failed.kind, failed.usage.total_tokens, failed.request_id) == ("bad_request", 73, "req-1")
+    assert "Too long" in str(failure({"code": "context_length_exceeded", "message": "Too long."}))
+
+
 async def test_a_completed_response_with_an_incomplete_message_is_truncated(server, connect):
     message = {"type": "message", "status": "incomplete", "content": "It was a dark and"}
     answers(server, Answer(raw={"status": "completed", "incomplete_details": None, "output": [message]}))
