@@ -1,7 +1,7 @@
 # Prometheus alerting rules. Each has a runbook in docs/runbooks.md, and tests in alerts.test.yml.
 # Fleet-wide gauges are read with max(), because every `fleet serve` reports the whole fleet.
 # A link leads to the external label `runbooks` or, without it, to the copy that Prometheus serves with
-# --web.user-assets. fleet/service/symptoms.py and problems.py have the same thresholds, for `fleet status`.
+# --web.user-assets. fleet/service/health/symptoms.py and problems.py have the same thresholds, for `fleet status`.
 groups:
   - name: fleet
     rules:

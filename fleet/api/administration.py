@@ -10,9 +10,11 @@ from fleet.api.bodies import Reply, read_object, takes
 from fleet.api.queries import Limit
 from fleet.api.serving import Keyholder
 from fleet.core.units import MAX_DOLLARS, to_nanos
-from fleet.service import controls, providers, tenants
-from fleet.service.overview import dismiss_worker, overview
-from fleet.service.tenant_settings import TenantSettings, change_tenant
+from fleet.service.admin import tenants
+from fleet.service.admin.tenant_settings import TenantSettings, change_tenant
+from fleet.service.controls import dispatch
+from fleet.service.health import providers
+from fleet.service.health.overview import dismiss_worker, overview
 from fleet.service.trail import read_trail
 from fleet.views.keys import TrailEntry
 from fleet.views.overview import Outage, Overview, WorkerRow
@@ -61,7 +63,7 @@ async def list_outages(caller: Keyholder) -> Response:
 @router.post("/providers/{provider}/resume", response_model=Reopened)
 async def resume_provider(provider: str, caller: Keyholder) -> Response:
     """Reopen a provider that was paused for its key or its credit."""
-    return Reply(Reopened(was_paused=await controls.resume_provider(caller, provider)))
+    return Reply(Reopened(was_paused=await dispatch.resume_provider(caller, provider)))
 
 
 @router.get("/tenants", response_model=list[TenantRow])

@@ -16,9 +16,11 @@ from fleet.core.validation import checked
 from fleet.core.values import Json
 from fleet.errors import Refused
 from fleet.files.records import RawRow
-from fleet.service import batches, listing, results
-from fleet.service.options import BatchFields
+from fleet.service import results
+from fleet.service.batches import submitter
+from fleet.service.finding import listing
 from fleet.service.progress import batch_status
+from fleet.service.submitting.options import BatchFields
 from fleet.views.batches import BatchStatus
 from fleet.views.pages import PAGE_SIZE, Page
 
@@ -64,7 +66,7 @@ async def submit_batch(
     name = options.pop("name", None) or f"batch-{suffix}"
     if "/" in name or not name.strip("."):
         raise Refused(f"{name[:80]!r} cannot be part of a URL's path. Name the batch with letters, and no /.")
-    await batches.submit_batch(caller, name, batches.one_by_one(map(_received, count(1), rows)), options)
+    await submitter.submit_batch(caller, name, submitter.one_by_one(map(_received, count(1), rows)), options)
     return Reply(await batch_status(caller, name), 202)
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from fleet.api.bodies import Reply
 from fleet.api.serving import Keyholder
-from fleet.service import comparing
+from fleet.service.inspecting import comparing
 from fleet.views.comparison import DIFFERING_ROWS, Comparison
 
 router = APIRouter(prefix="/v1", tags=["Batches"])

@@ -9,7 +9,7 @@ from fleet.api.queries import Filtered, query_of
 from fleet.api.serving import Keyholder
 from fleet.core.jobs import ResultRow
 from fleet.service.access import require_run
-from fleet.service.controls import control
+from fleet.service.controls.dispatch import control
 from fleet.service.progress import batch_status
 from fleet.service.results import run_result
 from fleet.views.batches import BatchStatus

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from fleet.api.bodies import Reply, read_object, takes
 from fleet.api.serving import Keyholder
 from fleet.jobs.decisions import MAX_TEXT
-from fleet.service import decisions
+from fleet.service.people import decisions
 from fleet.views.decisions import Decision, Waiting
 
 router = APIRouter(prefix="/v1/waiting", tags=["Decisions"])

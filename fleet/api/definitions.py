@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from fleet.api.bodies import Reply
 from fleet.api.serving import Keyholder
-from fleet.service import versions
+from fleet.service.admin import versions
 from fleet.views.definitions import DefinitionDiff, ShownDefinition, Version
 
 router = APIRouter(prefix="/v1/definitions", tags=["The fleet"])

@@ -14,10 +14,13 @@ from fleet.api.serving import Keyholder, Serving
 from fleet.core.jobs import ResultRow
 from fleet.errors import Refused
 from fleet.jobs.models import JOB_ROW_SCHEMA
-from fleet.service import artifacts, events, listing, messages, revisions, story, submitting, tree_events
 from fleet.service.access import require_run
 from fleet.service.caller import Caller
+from fleet.service.finding import listing
+from fleet.service.inspecting import artifacts, events, story, tree_events
+from fleet.service.people import messages, revisions
 from fleet.service.results import run_result
+from fleet.service.submitting import one_job
 from fleet.views.events import EventRow, TranscriptMessage
 from fleet.views.pages import PAGE_SIZE, Page
 from fleet.views.runs import TREE_SIZE, ListedRow, TreeRow
@@ -51,7 +54,7 @@ async def submit_run(
         )
     key = idempotency_key and idempotency_key.encode("latin-1").decode(errors="surrogateescape")
     row = parse_body(await read_body(request))
-    accepted = await submitting.submit(caller, row, {}, idempotency_key=key, traceparent=traceparent)
+    accepted = await one_job.submit(caller, row, {}, idempotency_key=key, traceparent=traceparent)
     return await _located(caller, accepted.name, 202 if accepted.new else 200)
 
 

@@ -8,8 +8,8 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fleet.errors import FleetError
+from fleet.service.admin.keys import caller_with_key
 from fleet.service.caller import Caller, Fleet
-from fleet.service.keys import caller_with_key
 from fleet.telemetry import logs
 from fleet.telemetry.requests import Requests
 

@@ -9,7 +9,7 @@ from fleet.api.bodies import Reply, parse_body, read_body, takes
 from fleet.api.serving import Serving
 from fleet.errors import NotFound, Unavailable
 from fleet.project.webhooks import HmacCheck
-from fleet.service.triggers import fire
+from fleet.service.submitting.triggers import fire
 from fleet.telemetry import logs
 
 router = APIRouter()

@@ -10,7 +10,7 @@ from fleet.cli.options import JsonOption
 from fleet.cli.output import harmless, print_json, print_table, say
 from fleet.core.differences import in_words
 from fleet.core.values import Json, as_text
-from fleet.service import comparing
+from fleet.service.inspecting import comparing
 from fleet.views.comparison import DIFFERING_ROWS, Answer, Comparison, Side
 from fleet.views.wording import counted, dollars, duration
 

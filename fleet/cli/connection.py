@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fleet.cli.output import say
 from fleet.errors import Refused
 from fleet.service.caller import Caller, connect, load_project, local_user
-from fleet.service.overview import has_workers
+from fleet.service.health.overview import has_workers
 from fleet.service.progress import NO_WORKER
 from fleet.settings import Settings
 

@@ -9,14 +9,14 @@ from fleet.cli.options import Bulk, RunOrBatch, given
 from fleet.cli.output import SOME_FAILED, say
 from fleet.core.units import read_seconds
 from fleet.errors import Refused
-from fleet.service import controls, purging
 from fleet.service.caller import Caller
+from fleet.service.controls import dispatch, purging
 from fleet.views.runs import Control
 from fleet.views.wording import counted
 
 
 async def _control(caller: Caller, action: Control, name: str | None, bulk: Bulk, **how: bool) -> int:
-    changed = await controls.control(caller, action, name, given(bulk), **how)
+    changed = await dispatch.control(caller, action, name, given(bulk), **how)
     for warning in changed["warnings"]:
         say(warning)
     return changed["count"]
@@ -53,13 +53,13 @@ async def resume(
         raise Refused("--restored covers the whole fleet. For one tenant, use --tenant alone.")
     async with connected() as caller:
         if restored:
-            from fleet.service.recovery import resume_restored
+            from fleet.service.admin.backups import resume_restored
 
             say(f"Resumed {counted(len(await resume_restored(caller)), 'tenant')}.")
         elif provider is None:
             say(f"Resumed {counted(await _control(caller, 'resume', name, bulk), 'run')}.")
         else:
-            was_paused = await controls.resume_provider(caller, provider)
+            was_paused = await dispatch.resume_provider(caller, provider)
             say(f"Provider {provider} is {'open again' if was_paused else 'not paused'}.")
         await say_if_no_worker(caller)
 
@@ -90,7 +90,7 @@ async def forget(bulk: Bulk, name: RunOrBatch = None) -> int | None:
     async with connected() as caller:
         try:
             say(f"Erased the content of {counted(await _control(caller, 'forget', name, bulk), 'run')}.")
-        except controls.NotAllErased as partly:
+        except dispatch.NotAllErased as partly:
             say(str(partly))
             return SOME_FAILED
     return None
@@ -129,5 +129,5 @@ async def purge(
 
 async def retire(name: Annotated[str, Argument(metavar="NAME", help="As its file was named.")]) -> None:
     async with connected() as caller:
-        for target in await controls.retire(caller, name):
+        for target in await dispatch.retire(caller, name):
             say(f"The {target} is retired.")

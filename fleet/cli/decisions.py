@@ -11,8 +11,8 @@ from fleet.cli.output import harmless, print_json, say
 from fleet.core.json_text import InvalidJson, parse_json, parse_json_or
 from fleet.core.values import Json, to_json
 from fleet.errors import Refused
-from fleet.service import decisions, messages
 from fleet.service.caller import Caller
+from fleet.service.people import decisions, messages
 from fleet.views.decisions import RESTORED, Waiting
 from fleet.views.wording import counted, duration
 

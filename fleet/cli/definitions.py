@@ -9,7 +9,7 @@ from typer import Argument
 from fleet.cli.connection import connected
 from fleet.cli.options import JsonOption
 from fleet.cli.output import harmless, print_json, print_table, say
-from fleet.service import versions
+from fleet.service.admin import versions
 from fleet.views.definitions import Version
 from fleet.views.wording import dollars
 

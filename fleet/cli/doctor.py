@@ -10,7 +10,7 @@ from fleet.cli.options import JsonOption
 from fleet.cli.output import SOME_FAILED, SUCCEEDED, harmless, print_json, say
 from fleet.errors import FleetError
 from fleet.project.loading import check_project
-from fleet.service.diagnosis import diagnose
+from fleet.service.health.doctor import diagnose
 from fleet.views.overview import Finding
 from fleet.views.wording import counted
 

@@ -11,10 +11,10 @@ from fleet.cli.output import say
 from fleet.client.display import Display, spend, watch
 from fleet.errors import Conflict, OverCapacity
 from fleet.files.writing import WriteOptions
-from fleet.service.batches import set_aside
+from fleet.service.batches.feeding import Feed
+from fleet.service.batches.submitter import set_aside
 from fleet.service.caller import Caller
 from fleet.service.exporting import write_batch
-from fleet.service.feeding import Feed
 from fleet.service.progress import batch_progress
 from fleet.views.batches import BatchCounts, Progress
 from fleet.views.wording import counted, duration

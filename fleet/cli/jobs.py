@@ -16,14 +16,14 @@ from fleet.cli.options import DEFAULT_SLOTS, DetectorsOption, JsonOption, SlotsO
 from fleet.cli.output import print_json, say, say_if_mock, say_if_no_model, say_routes
 from fleet.cli.own_agent import OwnAgent
 from fleet.core.pricing import Tier
-from fleet.service.batches import Submitter, one_by_one, take_up
+from fleet.service.batches.estimate import estimate_batch
+from fleet.service.batches.resubmitting import TRIAL_SUFFIX
+from fleet.service.batches.rounds import OUTPUT_TOKENS
+from fleet.service.batches.submitter import Submitter, one_by_one, take_up
 from fleet.service.caller import Caller
-from fleet.service.estimate import estimate_batch
-from fleet.service.options import BatchOptions
-from fleet.service.overview import has_workers
+from fleet.service.health.overview import has_workers
 from fleet.service.progress import NO_WORKER, batch_progress
-from fleet.service.resubmitting import TRIAL_SUFFIX
-from fleet.service.rounds import OUTPUT_TOKENS
+from fleet.service.submitting.options import BatchOptions
 from fleet.views.batches import Accepted
 from fleet.views.wording import counted, dollars
 

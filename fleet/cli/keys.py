@@ -8,7 +8,7 @@ from fleet.cli.connection import connected
 from fleet.cli.options import JsonOption
 from fleet.cli.output import print_json, print_rows, say
 from fleet.errors import Refused
-from fleet.service import keys
+from fleet.service.admin import keys
 from fleet.service.trail import read_trail
 from fleet.views.keys import RIGHTS, KeyRow, Role, TrailEntry
 

@@ -12,8 +12,8 @@ from fleet.cli.output import SOME_FAILED, SUCCEEDED, say
 from fleet.core.suggestions import no_such
 from fleet.errors import NotFound
 from fleet.privacy.detections import PrivacyBlocked
-from fleet.service.options import row_defaults
-from fleet.service.preview import masked_input
+from fleet.service.submitting.mask_preview import masked_input
+from fleet.service.submitting.options import row_defaults
 from fleet.views.wording import counted
 
 

@@ -9,7 +9,7 @@ from fleet.cli.connection import checked_settings, connected
 from fleet.cli.options import JsonOption
 from fleet.cli.output import SOME_FAILED, print_json, print_rows, say
 from fleet.errors import Refused
-from fleet.service import recovery, rekeying
+from fleet.service.admin import backups, rekeying
 from fleet.views.wording import counted
 
 _WHEN = "%Y-%m-%d %H:%M:%S UTC"
@@ -19,7 +19,7 @@ async def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="Replaced if it is this fleet's backup.")],
 ) -> None:
     async with connected() as caller:
-        made = await recovery.back_up(caller, file)
+        made = await backups.back_up(caller, file)
     say(
         f"{file} has the fleet as it was at {made['taken_at']:{_WHEN}}: "
         f"{counted(made['runs_in_redis'], 'record')} from Redis and "
@@ -38,7 +38,7 @@ async def restore(
 ) -> None:
     if loaded == (file is not None):
         raise Refused("Name a backup's file, or give --loaded if Redis was brought back by other means.")
-    restored = await recovery.restore(checked_settings(), file, say)
+    restored = await backups.restore(checked_settings(), file, say)
     taken_at = restored["taken_at"]
     when = f" as it was at {taken_at:{_WHEN}}" if taken_at else ""
     say(f"The fleet is back{when}, paused, with {counted(restored['open_jobs'], 'unfinished job')}.")

@@ -15,10 +15,10 @@ from fleet.cli.output import SOME_FAILED, print_json, print_rows, say
 from fleet.cli.status import print_batches
 from fleet.cli.story import print_story
 from fleet.errors import Refused
-from fleet.service import audit as auditing
-from fleet.service.artifacts import NoArtifacts, copy_artifact, list_artifacts, workspace_of
-from fleet.service.listing import list_batches, list_runs, runs_of_job
-from fleet.service.story import read_story
+from fleet.service.finding.listing import list_batches, list_runs, runs_of_job
+from fleet.service.inspecting import audit as auditing
+from fleet.service.inspecting.artifacts import NoArtifacts, copy_artifact, list_artifacts, workspace_of
+from fleet.service.inspecting.story import read_story
 from fleet.views.pages import items_of
 from fleet.views.runs import ListedRun
 from fleet.views.wording import counted

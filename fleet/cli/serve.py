@@ -12,7 +12,7 @@ from fleet.api.serving import Site
 from fleet.cli.connection import connected
 from fleet.cli.output import say
 from fleet.console.app import with_console
-from fleet.service.overview import has_workers
+from fleet.service.health.overview import has_workers
 from fleet.service.progress import NO_WORKER
 from fleet.telemetry import logs
 

@@ -5,7 +5,7 @@ from textwrap import indent
 
 from fleet.cli.output import harmless, print_table
 from fleet.core.values import as_text
-from fleet.service.story import MOST_CHILDREN
+from fleet.service.inspecting.story import MOST_CHILDREN
 from fleet.views.events import RunEvent
 from fleet.views.runs import RunTree
 from fleet.views.story import Story, StoryLine

@@ -10,8 +10,8 @@ from fleet.cli.output import harmless, print_json, say
 from fleet.core.jobs import Result
 from fleet.core.values import as_text, to_json
 from fleet.service.caller import Caller
-from fleet.service.controls import control
-from fleet.service.events import follow_events
+from fleet.service.controls.dispatch import control
+from fleet.service.inspecting.events import follow_events
 from fleet.service.progress import NO_WORKER, run_obstacles
 from fleet.service.results import run_result
 from fleet.views.batches import Accepted

@@ -14,7 +14,7 @@ from fleet.core.policy import Window
 from fleet.core.units import MAX_DOLLARS, read_dollars, to_dollars
 from fleet.errors import Refused
 from fleet.files.result_table import write_csv
-from fleet.service import tenants
+from fleet.service.admin import tenants
 from fleet.views.tenants import SPEND_GROUPS, SPEND_SUMS, Spend, TenantRow
 from fleet.views.wording import dollars
 

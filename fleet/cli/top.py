@@ -22,7 +22,7 @@ from fleet.cli.output import say
 from fleet.cli.rates import RateMeter, RateRow
 from fleet.cli.status import print_overview
 from fleet.errors import Unavailable
-from fleet.service.overview import overview
+from fleet.service.health.overview import overview
 from fleet.views.overview import Overview
 from fleet.views.wording import dollars, duration
 

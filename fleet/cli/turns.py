@@ -11,10 +11,10 @@ from fleet.cli.output import say, say_if_mock
 from fleet.cli.streaming import stream_run
 from fleet.core.lineage import revision_id, revision_number
 from fleet.jobs.rows import parse_row
-from fleet.service import revisions
-from fleet.service.options import row_defaults
-from fleet.service.submitting import submit_job
-from fleet.service.targets import Targets
+from fleet.service.people import revisions
+from fleet.service.submitting.one_job import submit_job
+from fleet.service.submitting.options import row_defaults
+from fleet.service.submitting.targets import Targets
 
 
 async def ask(

@@ -17,10 +17,10 @@ from fleet.core.jobs import Result
 from fleet.core.values import Json
 from fleet.errors import FleetError, Refused
 from fleet.jobs.checking import from_python
-from fleet.service.batches import one_by_one
+from fleet.service.batches.submitter import one_by_one
 from fleet.service.caller import connect, local_user
-from fleet.service.options import BatchOptions, JobOptions, Overrides, declared_in
 from fleet.service.progress import UNSERVED
+from fleet.service.submitting.options import BatchOptions, JobOptions, Overrides, declared_in
 from fleet.settings import Settings
 from fleet.telemetry.ids import trace_of
 from fleet.toolkit.trace_context import current_traceparent

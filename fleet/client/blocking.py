@@ -11,7 +11,7 @@ from fleet.client.rows import job_rows
 from fleet.core.jobs import Result
 from fleet.core.values import Json
 from fleet.portal import Portal
-from fleet.service.options import BatchOptions
+from fleet.service.submitting.options import BatchOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")

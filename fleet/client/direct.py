@@ -2,29 +2,20 @@
 
 from dataclasses import dataclass
 
-from fleet.service import (
-    artifacts,
-    batches,
-    comparing,
-    controls,
-    decisions,
-    events,
-    listing,
-    messages,
-    progress,
-    results,
-    revisions,
-    story,
-    submitting,
-    tenants,
-    tree_events,
-)
+from fleet.service import progress, results
+from fleet.service.admin import tenants
+from fleet.service.batches import submitter
 from fleet.service.caller import Caller
+from fleet.service.controls import dispatch
+from fleet.service.finding import listing
+from fleet.service.inspecting import artifacts, comparing, events, story, tree_events
+from fleet.service.people import decisions, messages, revisions
+from fleet.service.submitting import one_job
 
 
 @dataclass(frozen=True, slots=True)
 class Direct(Caller):
-    submit = submitting.submit
+    submit = one_job.submit
     rework = revisions.rework
     run_result = results.run_result
     read_events = events.read_events
@@ -34,13 +25,13 @@ class Direct(Caller):
     read_transcript = story.read_transcript
     open_artifact = artifacts.open_artifact
     list_runs = listing.list_runs
-    submit_batch = batches.submit_batch
-    begin_batch = batches.begin_batch
+    submit_batch = submitter.submit_batch
+    begin_batch = submitter.begin_batch
     batch_status = progress.batch_status
     batch_results = results.batch_results
     list_batches = listing.list_batches
     compare = comparing.compare
-    control = controls.control
+    control = dispatch.control
     waiting = decisions.waiting
     decide = decisions.decide
     answer = decisions.answer

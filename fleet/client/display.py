@@ -10,8 +10,8 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from fleet.errors import DiskFull, Unavailable
+from fleet.service.batches.feeding import Feed
 from fleet.service.caller import Caller
-from fleet.service.feeding import Feed
 from fleet.service.progress import UNSERVED, follow_batch
 from fleet.views.batches import Progress
 from fleet.views.terminal import say

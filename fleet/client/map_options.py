@@ -16,7 +16,7 @@ from fleet.files.records import InputFormat
 from fleet.jobs.prompts import refuse_a_file_name
 from fleet.project.declarations import Agent, ModelKeys
 from fleet.project.project import BARE
-from fleet.service.options import BatchOptions
+from fleet.service.submitting.options import BatchOptions
 
 _Columns = Annotated[
     Sequence[str], BeforeValidator(lambda given: (given,) if isinstance(given, str) else tuple(given))

@@ -37,13 +37,13 @@ from fleet.portal import Portal
 from fleet.project.declarations import Declaration
 from fleet.project.outputs import complaints, parsed
 from fleet.service.access import require_batch
-from fleet.service.batches import Submitter, one_by_one
+from fleet.service.batches.feeding import Feed
+from fleet.service.batches.submitter import Submitter, one_by_one
 from fleet.service.caller import Caller, connect, local_user
-from fleet.service.feeding import Feed
-from fleet.service.options import declared_in
 from fleet.service.own_worker import OwnWorker
 from fleet.service.progress import batch_progress
 from fleet.service.results import results_with_inputs
+from fleet.service.submitting.options import declared_in
 from fleet.settings import Settings
 from fleet.views.batches import Accepted
 from fleet.views.terminal import say

@@ -27,10 +27,10 @@ from fleet.errors import Conflict, FleetError, Forbidden, NotFound, OverCapacity
 from fleet.jobs.checking import InvalidRow, plain_json
 from fleet.jobs.rows import own_id
 from fleet.providers.proxy_router import ProxyRouter
-from fleet.service.comparing import RowLimit
-from fleet.service.filters import checked_filters
-from fleet.service.options import BatchOptions, Overrides, refuse_overrides
-from fleet.service.story import TreeSize
+from fleet.service.finding.filters import checked_filters
+from fleet.service.inspecting.comparing import RowLimit
+from fleet.service.inspecting.story import TreeSize
+from fleet.service.submitting.options import BatchOptions, Overrides, refuse_overrides
 from fleet.views.batches import BatchStatus
 from fleet.views.comparison import Comparison
 from fleet.views.decisions import Waiting

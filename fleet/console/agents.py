@@ -4,9 +4,10 @@ from fastapi import APIRouter, Response
 
 from fleet.console.visits import Visiting
 from fleet.errors import Refused
-from fleet.service import comparing, versions
-from fleet.service.listing import list_batches
-from fleet.service.version_lines import version_lines
+from fleet.service.admin import versions
+from fleet.service.admin.version_lines import version_lines
+from fleet.service.finding.listing import list_batches
+from fleet.service.inspecting import comparing
 
 router = APIRouter()
 

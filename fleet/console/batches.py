@@ -11,7 +11,7 @@ from fleet.console.now import causes_if_quick
 from fleet.console.visits import Visiting
 from fleet.files.writing import WriteOptions
 from fleet.service.exporting import write_batch
-from fleet.service.listing import list_batches
+from fleet.service.finding.listing import list_batches
 from fleet.service.progress import batch_progress
 from fleet.service.trail import read_trail
 

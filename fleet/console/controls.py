@@ -10,8 +10,8 @@ from fleet.console.visits import Visiting, go_to, on_this_site
 from fleet.errors import Refused
 from fleet.service.access import require_run
 from fleet.service.caller import Caller
-from fleet.service.controls import control, require_right
-from fleet.service.reach import reach
+from fleet.service.controls.dispatch import control, require_right
+from fleet.service.controls.preview import reach
 from fleet.views.runs import Filters
 from fleet.views.wording import counted
 

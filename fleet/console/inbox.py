@@ -11,8 +11,8 @@ from fleet.console.visits import Visiting, go_to
 from fleet.core.json_text import InvalidJson, parse_json, parse_json_or
 from fleet.core.values import Json
 from fleet.errors import Refused
-from fleet.service import decisions
-from fleet.service.inbox import briefing
+from fleet.service.people import decisions
+from fleet.service.people.inbox import briefing
 
 router = APIRouter(prefix="/inbox")
 

@@ -12,12 +12,12 @@ from fleet.console.charts import charts_of
 from fleet.console.rendering import url
 from fleet.console.visits import Visiting, go_to
 from fleet.errors import Unavailable
-from fleet.service import failures
+from fleet.service.admin.tenants import show_tenant
 from fleet.service.caller import Caller
-from fleet.service.controls import resume_provider
-from fleet.service.listing import list_batches
-from fleet.service.overview import overview, recent_activity
-from fleet.service.tenants import show_tenant
+from fleet.service.controls.dispatch import resume_provider
+from fleet.service.finding import failures
+from fleet.service.finding.listing import list_batches
+from fleet.service.health.overview import overview, recent_activity
 from fleet.views.problems import Problem
 from fleet.views.runs import Cause, Filters
 

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Response
 from fleet.api.runs import get_artifact
 from fleet.console.search import address_for, filters_in
 from fleet.console.visits import Visiting, go_to
-from fleet.service.listing import list_runs
-from fleet.service.story import read_story
-from fleet.service.timeline import read_timeline
+from fleet.service.finding.listing import list_runs
+from fleet.service.inspecting.story import read_story
+from fleet.service.inspecting.timeline import read_timeline
 
 router = APIRouter(prefix="/runs")
 

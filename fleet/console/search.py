@@ -9,10 +9,10 @@ from fleet.console.rendering import url
 from fleet.core.jobs import is_name
 from fleet.errors import NotFound
 from fleet.service.access import find_batch, find_run
+from fleet.service.admin.tenants import show_tenant
 from fleet.service.caller import Caller
-from fleet.service.filters import checked_filters
-from fleet.service.listing import list_runs
-from fleet.service.tenants import show_tenant
+from fleet.service.finding.filters import checked_filters
+from fleet.service.finding.listing import list_runs
 from fleet.views.runs import Filters
 
 

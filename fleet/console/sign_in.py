@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from fleet.api.serving import Serving
 from fleet.console.rendering import render
 from fleet.console.visits import Visiting, cookie_name, go_to, read_form
-from fleet.service import signing_in
+from fleet.service.admin import signing_in
 
 router = APIRouter()
 

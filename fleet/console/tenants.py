@@ -9,9 +9,9 @@ from fastapi import APIRouter, Response
 from fleet.console.rendering import url
 from fleet.console.visits import Visiting, go_to
 from fleet.errors import Refused
-from fleet.service import tenants
-from fleet.service.overview import dismiss_worker, overview
-from fleet.service.tenant_settings import TenantSettings, change_tenant
+from fleet.service.admin import tenants
+from fleet.service.admin.tenant_settings import TenantSettings, change_tenant
+from fleet.service.health.overview import dismiss_worker, overview
 from fleet.service.trail import read_trail
 
 router = APIRouter()

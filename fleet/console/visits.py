@@ -14,9 +14,9 @@ from fleet.api.bodies import read_body
 from fleet.api.serving import Serving
 from fleet.console.rendering import render, url
 from fleet.errors import Forbidden
+from fleet.service.admin.signing_in import caller_signed_in
 from fleet.service.caller import Caller
-from fleet.service.inbox import count_waiting
-from fleet.service.signing_in import caller_signed_in
+from fleet.service.people.inbox import count_waiting
 
 _NOTICE = "fleet_notice"
 _MOST_IN_BADGE = 99

@@ -9,8 +9,8 @@ from fleet.core.jobs import Result
 from fleet.core.values import Json
 from fleet.files.writing import WriteOptions, write_results
 from fleet.service.caller import Caller
-from fleet.service.definitions import output_schema
 from fleet.service.results import results_with_inputs
+from fleet.service.used_definitions import output_schema
 
 
 async def write_batch(

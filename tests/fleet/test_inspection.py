@@ -11,8 +11,8 @@ import pytest
 from fleet.cli.rates import RateMeter
 from fleet.core.jobs import Artifact
 from fleet.privacy.vault import PLACEHOLDER
-from fleet.service.artifacts import copy_artifact
-from fleet.service.story import MOST_CHILDREN
+from fleet.service.inspecting.artifacts import copy_artifact
+from fleet.service.inspecting.story import MOST_CHILDREN
 from fleet.telemetry.ids import trace_id
 from fleet.views.wording import dollars
 from tests.support.provider_server import API_KEY, Answer, Call

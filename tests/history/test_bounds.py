@@ -15,7 +15,7 @@ from fleet.history.database import migrate
 from fleet.history.rows import Query
 from fleet.service import results
 from fleet.service.caller import Caller, connect
-from fleet.service.events import follow_events
+from fleet.service.inspecting.events import follow_events
 from fleet.settings import Settings
 from fleet.store import keys, leases, shared_state
 from tests.fleet.test_controls import set_up

@@ -17,7 +17,7 @@ import pytest
 
 import fleet
 from fleet.errors import OverCapacity, Unavailable
-from fleet.service.resubmitting import Corrections
+from fleet.service.batches.resubmitting import Corrections
 from fleet.store.address import Address
 from fleet.store.room import MARKER_BYTES
 from fleet.wakeups import Wakeups
@@ -143,7 +143,7 @@ def test_moved_rows_that_are_to_run_again_take_room_again(rig):
 
 
 def test_a_capped_feed_that_has_queued_enough_stops_although_others_are_busy(rig, monkeypatch):
-    monkeypatch.setattr("fleet.service.feeding._ENOUGH_QUEUED", 1)
+    monkeypatch.setattr("fleet.service.batches.feeding._ENOUGH_QUEUED", 1)
     rig.provider.script.held.add("another's")
     other = rig.client.submit("another's", agent="plain")
     with pytest.raises(OverCapacity, match="adds the rest"):

@@ -6,7 +6,7 @@ import pytest
 
 import fleet
 from fleet.errors import Conflict, NotFound, Refused
-from fleet.service import search
+from fleet.service.finding import search
 from fleet.store import indexes, runs
 from tests.history.databases import on_both
 from tests.support.redis_server import until

@@ -19,7 +19,7 @@ from celery.events.state import State
 
 import fleet
 from fleet import wakeups
-from fleet.service import problems
+from fleet.service.health import problems
 from fleet.store.activity import HOUR_MS, MINUTE_MS
 from fleet.store.address import Address
 from tests.support.priced import QUICK

@@ -1,0 +1,1 @@
+"""Stops, holds, repeats or erases work that was submitted."""

@@ -1,0 +1,1 @@
+"""Finds and lists runs and batches, in Redis and in history."""

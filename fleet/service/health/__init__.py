@@ -1,0 +1,1 @@
+"""How the whole fleet is doing, and what is wrong with it."""

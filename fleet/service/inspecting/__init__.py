@@ -1,0 +1,1 @@
+"""Reads what runs did: their events, stories and files, and how two compare."""
