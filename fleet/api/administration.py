@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from fleet.api.bodies import Reply, read_object, takes
 from fleet.api.queries import Limit
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.core.units import MAX_DOLLARS, to_nanos
 from fleet.service.admin import tenants
 from fleet.service.admin.tenant_settings import TenantSettings, change_tenant

@@ -12,7 +12,7 @@ from fleet.api import (
     controls,
     decisions,
     definitions,
-    operations,
+    health,
     runs,
     triggers,
     usage,
@@ -21,7 +21,7 @@ from fleet.api.errors import Error, handle_errors
 from fleet.api.observing import Observed
 from fleet.api.paths import RoutedAsSent, decode_parts
 from fleet.api.queries import refuse_unknown_parameters
-from fleet.api.serving import Site
+from fleet.api.site import Site
 
 
 def create_app(site: Site) -> FastAPI:
@@ -45,6 +45,6 @@ def create_app(site: Site) -> FastAPI:
     for routes in (runs, batches, comparing, controls, decisions, usage, administration, definitions):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(triggers.router)
-    app.include_router(operations.router)
+    app.include_router(health.router)
     handle_errors(app, site)
     return app

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from fleet.api import streams
 from fleet.api.bodies import JSON_LINES, Reply, is_json_lines, parse_body, parse_lines, read_body, takes
 from fleet.api.queries import Cursor, IdempotencyKey, Limit, query_of
-from fleet.api.serving import Keyholder, Serving
+from fleet.api.site import Keyholder, Serving
 from fleet.core.validation import checked
 from fleet.core.values import Json
 from fleet.errors import Refused

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from fleet.api.bodies import Reply
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.service.inspecting import comparing
 from fleet.views.comparison import DIFFERING_ROWS, Comparison
 

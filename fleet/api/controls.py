@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from fleet.api.bodies import Reply
 from fleet.api.queries import Filtered, query_of
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.core.jobs import ResultRow
 from fleet.service.access import require_run
 from fleet.service.controls.dispatch import control

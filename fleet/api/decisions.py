@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from fleet.api.bodies import Reply, read_object, takes
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.jobs.decisions import MAX_TEXT
 from fleet.service.people import decisions
 from fleet.views.decisions import Decision, Waiting

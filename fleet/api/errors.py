@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from fleet.api.bodies import Reply
-from fleet.api.serving import Site
+from fleet.api.site import Site
 from fleet.core.validation import explained
 from fleet.errors import Conflict, FleetError, Forbidden, NotFound, OverCapacity, Refused, Unavailable
 

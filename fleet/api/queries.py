@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import Depends, Header, Query, Request
 from fastapi.routing import APIRoute
 
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.core.suggestions import did_you_mean
 from fleet.errors import Refused
 from fleet.views.pages import MAX_PAGE_SIZE

@@ -10,7 +10,7 @@ from fleet.api import streams
 from fleet.api.bodies import Reply, parse_body, read_body, read_object, takes
 from fleet.api.decisions import Words
 from fleet.api.queries import Cursor, Filtered, IdempotencyKey, Limit
-from fleet.api.serving import Keyholder, Serving
+from fleet.api.site import Keyholder, Serving
 from fleet.core.jobs import ResultRow
 from fleet.errors import Refused
 from fleet.jobs.models import JOB_ROW_SCHEMA

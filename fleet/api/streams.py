@@ -14,7 +14,7 @@ from fastapi.sse import format_sse_event
 
 from fleet.api.bodies import JSON_LINES
 from fleet.api.errors import error_body, status_of
-from fleet.api.serving import Site
+from fleet.api.site import Site
 from fleet.core.jobs import Result
 from fleet.core.values import to_json
 from fleet.errors import FleetError, Unavailable

@@ -6,7 +6,7 @@ from hashlib import sha256
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from fleet.api.bodies import Reply, parse_body, read_body, takes
-from fleet.api.serving import Serving
+from fleet.api.site import Serving
 from fleet.errors import NotFound, Unavailable
 from fleet.project.webhooks import HmacCheck
 from fleet.service.submitting.triggers import fire

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from fleet.api.bodies import Reply
-from fleet.api.serving import Keyholder
+from fleet.api.site import Keyholder
 from fleet.service.admin.tenants import usage
 from fleet.views.tenants import Spend
 

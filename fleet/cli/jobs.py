@@ -9,12 +9,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fleet.cli import output
+from fleet.cli.agent_options import AgentOptions
 from fleet.cli.connection import connected
 from fleet.cli.following import export, follow, summarise
 from fleet.cli.job_files import JobFile, ResultFile
 from fleet.cli.options import DEFAULT_SLOTS, DetectorsOption, JsonOption, SlotsOption, What, given, listed
 from fleet.cli.output import print_json, say, say_if_mock, say_if_no_model, say_routes
-from fleet.cli.own_agent import OwnAgent
 from fleet.core.pricing import Tier
 from fleet.service.batches.estimate import estimate_batch
 from fleet.service.batches.resubmitting import TRIAL_SUFFIX
@@ -85,7 +85,7 @@ class Batching:
 async def run(
     file: JobFile,
     what: What,
-    own: OwnAgent,
+    own: AgentOptions,
     batching: Batching,
     written: ResultFile,
     concurrency: SlotsOption = DEFAULT_SLOTS,
@@ -127,7 +127,7 @@ async def run(
 
 
 async def submit(
-    file: JobFile, what: What, own: OwnAgent, batching: Batching, as_json: JsonOption = False
+    file: JobFile, what: What, own: AgentOptions, batching: Batching, as_json: JsonOption = False
 ) -> None:
     if batching.dry_run:
         await _estimate(file, what, own, batching, as_json)
@@ -194,7 +194,7 @@ async def _submit(caller: Caller, submitter: Submitter, file: JobFile, batching:
     return accepted
 
 
-async def _estimate(file: JobFile, what: What, own: OwnAgent, batching: Batching, as_json: bool) -> None:
+async def _estimate(file: JobFile, what: What, own: AgentOptions, batching: Batching, as_json: bool) -> None:
     async with connected() as caller:
         submitter = batching.submitter(caller, file, own.options(what))
         rows = one_by_one(file.rows(submitter.defaults))

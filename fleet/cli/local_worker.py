@@ -14,7 +14,7 @@ from fleet.cli.output import REFUSED, say
 from fleet.cli.worker import worker_command, worker_environment
 from fleet.errors import FleetError
 from fleet.service.caller import Caller
-from fleet.service.own_worker import OwnWorker
+from fleet.service.in_process_worker import InProcessWorker
 from fleet.service.progress import other_ready_work
 from fleet.views.wording import counted
 
@@ -65,13 +65,13 @@ async def _announce_other_work(caller: Caller, queues: set[str], own_batch: str 
         say(f"This command's worker also runs {which}, queued earlier. {remedy}")
 
 
-def _start_worker(caller: Caller, slots: int, queues: Iterable[str]) -> "_LocalWorker | OwnWorker":
+def _start_worker(caller: Caller, slots: int, queues: Iterable[str]) -> "_LocalWorker | InProcessWorker":
     if declared := caller.fleet.with_code:
-        return OwnWorker(caller, declared, slots, queues)
+        return InProcessWorker(caller, declared, slots, queues)
     return _LocalWorker(caller.fleet.settings.project, slots, queues)
 
 
-async def _stop(worker: "_LocalWorker | OwnWorker", hurry: asyncio.Event, *, tells: bool) -> None:
+async def _stop(worker: "_LocalWorker | InProcessWorker", hurry: asyncio.Event, *, tells: bool) -> None:
     """Let it finish the steps in flight, which are paid for, unless told to hurry."""
     stopping, started = asyncio.create_task(worker.stop()), monotonic()
     while not (await asyncio.wait([stopping], timeout=0.02))[0]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from fleet.api.app import create_app
 from fleet.api.server import address_of, is_loopback, listen, serve_until_stopped
-from fleet.api.serving import Site
+from fleet.api.site import Site
 from fleet.cli.connection import connected
 from fleet.cli.output import say
 from fleet.console.app import with_console

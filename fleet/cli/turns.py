@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fleet.cli.connection import connected
+from fleet.cli.following_run import stream_run
 from fleet.cli.options import DEFAULT_SLOTS, JsonOption, RunArgument, SlotsOption, What, given
 from fleet.cli.output import say, say_if_mock
-from fleet.cli.streaming import stream_run
 from fleet.core.lineage import revision_id, revision_number
 from fleet.jobs.rows import parse_row
 from fleet.service.people import revisions

@@ -40,7 +40,7 @@ from fleet.service.access import require_batch
 from fleet.service.batches.feeding import Feed
 from fleet.service.batches.submitter import Submitter, one_by_one
 from fleet.service.caller import Caller, connect, local_user
-from fleet.service.own_worker import OwnWorker
+from fleet.service.in_process_worker import InProcessWorker
 from fleet.service.progress import batch_progress
 from fleet.service.results import results_with_inputs
 from fleet.service.submitting.options import declared_in
@@ -103,7 +103,7 @@ class _Map:
         self._declared = declared_in(self._options.batch)
         self._model = _output_class(self._declared)
         self._say = say if self._options.call.get("progress", True) else lambda _: None
-        self._worker: OwnWorker | None = None
+        self._worker: InProcessWorker | None = None
         self._last_said = monotonic()
 
     async def run(self) -> Any:
@@ -198,7 +198,7 @@ class _Map:
             self._options.call.get("concurrency", _SLOTS),
             {route.provider for route in accepted.routes},
         )
-        self._worker = OwnWorker(caller, self._declared, slots, [queue], providers)
+        self._worker = InProcessWorker(caller, self._declared, slots, [queue], providers)
         await self._worker.keep_alive()
         raise FleetError("The worker has stopped. The jobs stay queued, and the same call goes on with them.")
 

@@ -14,7 +14,7 @@ from fleet.files.columns import Columns
 from fleet.files.reading import Row, RowReader, read_jobs
 from fleet.files.records import RawRow, ReadOptions
 from fleet.jobs.checking import InvalidRow, from_python, listed
-from fleet.jobs.schema import field_name
+from fleet.jobs.field_names import field_name
 
 if TYPE_CHECKING:
     from fleet.files.frames import Frame

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from fleet.api.serving import Serving
+from fleet.api.site import Serving
 from fleet.console.rendering import render
 from fleet.console.visits import Visiting, cookie_name, go_to, read_form
 from fleet.service.admin import signing_in

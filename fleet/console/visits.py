@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import QueryParams
 
 from fleet.api.bodies import read_body
-from fleet.api.serving import Serving
+from fleet.api.site import Serving
 from fleet.console.rendering import render, url
 from fleet.errors import Forbidden
 from fleet.service.admin.signing_in import caller_signed_in

@@ -11,8 +11,8 @@ from fleet.core.values import Json
 from fleet.files.records import ReadOptions
 from fleet.files.source import UnreadableFile
 from fleet.jobs.checking import InvalidRow, listed
+from fleet.jobs.field_names import LIMIT_FIELDS, ROW_FIELDS, field_name, is_input
 from fleet.jobs.rows import is_request
-from fleet.jobs.schema import LIMIT_FIELDS, ROW_FIELDS, field_name, is_input
 
 
 class Columns:

@@ -9,7 +9,7 @@ from fleet.core.values import Json
 from fleet.files.json_reader import json_rows
 from fleet.files.records import ReadOptions
 from fleet.files.source import UnreadableFile, open_source
-from fleet.jobs.schema import ROW_FIELDS, field_name
+from fleet.jobs.field_names import ROW_FIELDS, field_name
 from fleet.project.problems import ProblemLog
 from fleet.project.syntax import YamlTree, read_tree
 

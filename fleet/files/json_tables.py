@@ -12,8 +12,8 @@ from fleet.files.json_reader import json_rows, rows_under_key
 from fleet.files.records import RawRow, ReadOptions
 from fleet.files.source import Source, UnreadableFile
 from fleet.jobs.checking import TOO_LARGE
+from fleet.jobs.field_names import ROW_FIELDS, field_name
 from fleet.jobs.rows import is_request
-from fleet.jobs.schema import ROW_FIELDS, field_name
 
 _AS_ONE_JOB = "If it is one job, add --input-format jsonl."
 _AS_RECORDS = 'Write it as a list of rows, as pandas does with to_json(orient="records").'

@@ -32,8 +32,8 @@ from fleet.files.json_tables import json_table_rows
 from fleet.files.records import InputFormat, RawRow, Reader, ReadOptions
 from fleet.files.source import Source, UnreadableFile, open_source
 from fleet.jobs.checking import InvalidRow, plain_json
+from fleet.jobs.field_names import field_name
 from fleet.jobs.rows import RowDefaults, own_id, parse_row
-from fleet.jobs.schema import field_name
 
 _MOST_FAULTS_LISTED = 20
 _FORMATS = get_args(InputFormat)

@@ -10,8 +10,8 @@ from fleet.core.suggestions import quoted
 from fleet.core.values import Json
 from fleet.errors import Refused
 from fleet.files.source import Source
+from fleet.jobs.field_names import field_name
 from fleet.jobs.rows import RowDefaults
-from fleet.jobs.schema import field_name
 
 InputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 

@@ -11,7 +11,7 @@ from typing import IO, TypeAlias
 
 from fleet.core.jobs import Result
 from fleet.core.values import Json, as_text, well_formed
-from fleet.jobs.schema import field_name
+from fleet.jobs.field_names import field_name
 
 Column: TypeAlias = tuple[str, str]  # a group ("", "input" or "output") and a name within it
 

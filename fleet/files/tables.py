@@ -15,7 +15,7 @@ from fleet.core.suggestions import quoted
 from fleet.files.records import RawRow, ReadOptions
 from fleet.files.source import UnreadableFile
 from fleet.jobs.checking import listed
-from fleet.jobs.schema import field_name
+from fleet.jobs.field_names import field_name
 
 SAMPLE_ROWS = 60
 SAY_HEADER = "Say which line names the columns with --header-row N, or that none does with --header-row 0."

@@ -19,7 +19,7 @@ from fleet.core.validation import DollarsAsNanos, Flaw, Seconds, checked, must_b
 from fleet.core.values import Json
 from fleet.jobs.chat import parse_messages
 from fleet.jobs.checking import InvalidRow
-from fleet.jobs.schema import LIMIT_FIELDS, by_field_name, is_input, read_id
+from fleet.jobs.field_names import LIMIT_FIELDS, by_field_name, is_input, read_id
 
 MAX_LABEL_LENGTH = 200
 MAX_COUNT = 10**15  # Redis's Lua counts exactly up to 2^53

@@ -7,7 +7,7 @@ from fleet.core.jobs import Job
 from fleet.core.suggestions import quoted
 from fleet.core.templates import placeholders
 from fleet.errors import Refused
-from fleet.jobs.schema import field_name
+from fleet.jobs.field_names import field_name
 
 # {text}, ${text}, {text}}, $text, %(text)s and <text>, as other languages write a hole.
 _OTHER_HOLES = re.compile(r"\$?\{+\s*([^{}\"']*?)\s*\}+|\$(\w+)|%\((\w+)\)s|\A[^<]*<(\w+)>[^<]*\Z")

@@ -15,7 +15,7 @@ from fleet.core.suggestions import quoted
 from fleet.core.values import Json, well_formed
 from fleet.errors import Refused
 from fleet.jobs.checking import InvalidRow, plain_json, wrong
-from fleet.jobs.schema import ROW_FIELDS, by_field_name, field_name, is_input, read_id
+from fleet.jobs.field_names import ROW_FIELDS, by_field_name, field_name, is_input, read_id
 
 _SIMPLEST = frozenset({"id", "input", "metadata"})
 _REQUEST_FIELDS = ROW_FIELDS - {"id", "input", "messages"} | {"custom_id", "method", "url", "body", "params"}

@@ -17,8 +17,8 @@ from fleet.core.units import read_seconds
 from fleet.core.validation import Flaw, checked, must_be
 from fleet.core.values import Json
 from fleet.errors import Refused
+from fleet.jobs.field_names import LIMIT_FIELDS
 from fleet.jobs.rows import RowDefaults, parse_row
-from fleet.jobs.schema import LIMIT_FIELDS
 from fleet.privacy.allowed import Allow, unknown_kind
 from fleet.privacy.detector import Detectors
 from fleet.privacy.secrets import SecretFilter

@@ -17,9 +17,9 @@ from fleet.core.values import to_json
 from fleet.errors import Refused
 from fleet.jobs.chat import chat_form, parse_messages
 from fleet.jobs.checking import InvalidRow
+from fleet.jobs.field_names import LIMIT_FIELDS, ROW_FIELDS
 from fleet.jobs.models import JOB_ROW_SCHEMA
 from fleet.jobs.rows import RowDefaults, parse_row
-from fleet.jobs.schema import LIMIT_FIELDS, ROW_FIELDS
 
 HELLO = {"role": "user", "content": "Hello"}
 CALL = {"id": "c1", "type": "function", "function": {"name": "lookup", "arguments": '{"n": 1}'}}

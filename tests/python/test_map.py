@@ -18,7 +18,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 import fleet
-from fleet.service.own_worker import OwnWorker
+from fleet.service.in_process_worker import InProcessWorker
 from tests.python.conftest import label
 from tests.support.provider_server import Answer
 from tests.support.redis_server import until
@@ -164,7 +164,9 @@ def test_no_worker_starts_for_a_call_that_is_refused_or_has_nothing_to_run(
 ):
     options = model | {"batch": "b", "output": Said}
     fleet.map(["left waiting"], max_cost=0, **options)
-    monkeypatch.setattr(OwnWorker, "__init__", lambda *_: pytest.fail("It could run the row that waits."))
+    monkeypatch.setattr(
+        InProcessWorker, "__init__", lambda *_: pytest.fail("It could run the row that waits.")
+    )
     with pytest.raises(fleet.Conflict, match="has changed"):
         fleet.map(["left waiting"], system_prompt="Another.", max_cost=1, **options)
     with fleet.Client() as client:

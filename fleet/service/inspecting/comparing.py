@@ -18,7 +18,7 @@ from fleet.core.usage import Usage
 from fleet.core.validation import checked
 from fleet.core.values import Json, to_json
 from fleet.errors import Conflict, NotFound, Refused
-from fleet.jobs.schema import field_name
+from fleet.jobs.field_names import field_name
 from fleet.service.access import find_batch, find_run, require_batch
 from fleet.service.caller import Caller
 from fleet.service.used_definitions import Used, definition_of

@@ -24,7 +24,7 @@ def _own(description: str, metavar: str) -> Any:
 
 
 @dataclass(frozen=True)
-class OwnAgent:
+class AgentOptions:
     system: Annotated[str | None, _own("The system prompt.", "TEXT")] = None
     schema: Annotated[
         str | None,

@@ -5,7 +5,7 @@ import hmac
 from fastapi import APIRouter, Request, Response
 
 from fleet.api.bodies import Reply
-from fleet.api.serving import Bearer, Serving, unauthorized
+from fleet.api.site import Bearer, Serving, unauthorized
 from fleet.errors import Forbidden
 from fleet.service.health.doctor import metrics_page, require_reachable
 

@@ -9,7 +9,7 @@ from fleet.service.caller import Caller
 from fleet.toolkit.threads import in_thread
 
 
-class OwnWorker:
+class InProcessWorker:
     def __init__(
         self,
         caller: Caller,
