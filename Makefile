@@ -2,9 +2,11 @@ PYTHON ?= python3
 SEED ?= 1
 JOBS ?= 10000
 BENCH ?=
+SECONDS ?= 60
+TARGETS ?=
 BIN := .venv/bin
 
-.PHONY: install test test-live lint demo bench chaos
+.PHONY: install test test-live lint demo bench chaos fuzz
 
 # An editable install has no bytecode, and where Python may not write it, every start would compile Fleet.
 install: .venv/.installed
@@ -38,6 +40,10 @@ bench: install .venv-peers/.installed
 
 chaos: install
 	$(BIN)/python -m tests.chaos.driver --seed $(SEED) --jobs $(JOBS) $(if $(WITHOUT),--without $(WITHOUT))
+
+fuzz: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris==3.0.0
+	$(BIN)/python -m tests.fuzz.driver --seconds $(SECONDS) $(TARGETS)
 
 lint: install
 	$(BIN)/ruff check .

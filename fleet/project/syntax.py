@@ -69,10 +69,13 @@ def read_text(file: Path, report: ProblemLog) -> str | None:
 
 
 def read_tree(file: Path, report: ProblemLog) -> YamlTree | None:
-    """The file's YAML or JSON, or None once the report says why not. An empty file is an empty map."""
+    """The file's YAML or JSON, or None once the report says why not."""
     text = read_text(file, report)
-    if text is None:
-        return None
+    return None if text is None else parse_tree(text, file, report)
+
+
+def parse_tree(text: str, file: Path, report: ProblemLog) -> YamlTree | None:
+    """The same for a file's text. An empty one is an empty map."""
     try:
         return _Composer(yaml.parse(text, _LOADER), file, report).document()
     except _Malformed as error:
