@@ -81,8 +81,16 @@ async def ask_to_sign_in(request: Request, _: Exception) -> Response:
 
 
 async def read_form(request: Request) -> QueryParams:
-    if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+    """A browser sends Sec-Fetch-Site only over HTTPS and on loopback. Elsewhere, Origin says whose form it is."""
+    headers = request.headers
+    if headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise Forbidden("That form came from another site, so nothing was done.")
+    origin = None if "sec-fetch-site" in headers else headers.get("origin")
+    if origin and origin.rpartition("://")[2] not in (headers.get("host"), headers.get("x-forwarded-host")):
+        raise Forbidden(
+            "That form came from another site, so nothing was done. "
+            "If it did not, have the proxy pass the Host header on, with its port."
+        )
     return QueryParams(await read_body(request))
 
 

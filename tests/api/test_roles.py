@@ -203,6 +203,20 @@ def test_a_form_is_refused_unless_it_is_from_this_sign_ins_own_page(signed_in, w
     assert walk.has_changed_nothing()
 
 
+def test_over_plain_http_another_sites_form_signs_nobody_in(served, acme, anonymous):
+    for headers, is_taken in (
+        ({"Origin": "http://other.example"}, False),
+        ({"Origin": "http://127.0.0.1:1"}, False),
+        ({"Origin": "null"}, False),
+        ({"Origin": served.server.url}, True),
+        ({"Origin": "http://fleet.example", "X-Forwarded-Host": "fleet.example"}, True),
+    ):
+        reply = anonymous.post("/sign-in", data={"key": acme.key}, headers=headers)
+        assert (reply.status_code, "set-cookie" in reply.headers) == (303 if is_taken else 403, is_taken), (
+            headers
+        )
+
+
 def test_a_sign_in_stays_on_this_site_and_ends_with_signing_out_or_with_its_key(served, anonymous, signed_in):
     revoked, left = signed_in("viewer"), signed_in("viewer")
     for wanted, given in (("/runs?id=1", "/runs?id=1"), ("//example.com", "/"), ("/\\example.com", "/")):
@@ -216,7 +230,9 @@ def test_a_sign_in_stays_on_this_site_and_ends_with_signing_out_or_with_its_key(
         and left.key not in cookie
     )
     behind_tls = anonymous.post(
-        "/sign-in", data={"key": left.key}, headers={"Origin": "https://fleet.example"}
+        "/sign-in",
+        data={"key": left.key},
+        headers={"Origin": "https://fleet.example", "Sec-Fetch-Site": "same-origin"},
     )
     assert "Secure" in behind_tls.headers["set-cookie"]
 
