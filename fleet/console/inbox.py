@@ -12,7 +12,7 @@ from fleet.core.json_text import InvalidJson, parse_json, parse_json_or
 from fleet.core.values import Json
 from fleet.errors import Refused
 from fleet.service.people import decisions
-from fleet.service.people.inbox import briefing
+from fleet.service.people.inbox import read_inbox
 
 router = APIRouter(prefix="/inbox")
 
@@ -23,17 +23,8 @@ _MOST_CARDS = 30  # of each kind
 async def inbox(visit: Visiting, run: str = "") -> Response:
     """With `run`, only what that run and its descendants ask."""
     filters = filters_in(visit.request.query_params)
-    calls = await decisions.waiting(visit.caller, filters)
-    calls = [call for call in calls if not run or f"{call.run_id}.".startswith(f"{run}.")]
-    unknown = [call for call in calls if call.reason == "unknown_outcome"]
-    asked = [call for call in calls if call.reason != "unknown_outcome"]
-    return visit.page(
-        "inbox",
-        filters={**filters, "run": run} if run else filters,
-        total=len(calls),
-        unknown=[await briefing(visit.caller, call) for call in unknown[:_MOST_CARDS]],
-        asked=[await briefing(visit.caller, call) for call in asked[:_MOST_CARDS]],
-    )
+    found = await read_inbox(visit.caller, filters, run, _MOST_CARDS)
+    return visit.page("inbox", filters={**filters, "run": run} if run else filters, inbox=found)
 
 
 @router.post("/{waiting_id}")

@@ -167,13 +167,21 @@ async def children_of(store: Store, run_id: str) -> AsyncIterator[list[str]]:
         yield [child_id(run_id, number) for number in numbers[start : start + CHUNK]]
 
 
-def chunks_with_questions(store: Store) -> AsyncIterator[list[Dated]]:
-    return newest_first(store, keys.QUESTIONS)
+async def count_questions(store: Store) -> int:
+    return int(await store.do("ZCARD", keys.QUESTIONS))
+
+
+async def longest_asking(store: Store) -> AsyncIterator[list[str]]:
+    """The runs with questions, the oldest first. One may be missed if an earlier one is decided meanwhile."""
+    start = 0
+    while chunk := await store.do("ZRANGE", keys.QUESTIONS, start, start + CHUNK - 1):
+        yield [run_id.decode() for run_id in chunk]
+        start += len(chunk)
 
 
 async def runs_with_questions(store: Store) -> list[Dated]:
     """Newest first, and all at once, since acting on a run takes it out of the index."""
-    return [run async for chunk in chunks_with_questions(store) for run in chunk]
+    return [run async for chunk in newest_first(store, keys.QUESTIONS) for run in chunk]
 
 
 async def leased_runs(store: Store) -> list[str]:

@@ -43,6 +43,16 @@ class Briefing:
     is_stage: bool = False  # a pipeline asks, and not a model
 
 
+@dataclass(frozen=True, slots=True)
+class Inbox:
+    """One page of the calls that wait."""
+
+    unknown: list[Briefing]  # calls that may or may not have taken effect
+    asked: list[Briefing]  # approvals and questions
+    total: int
+    is_whole: bool  # else not all were counted, and `total` is the least that there are
+
+
 class Decision(TypedDict):
     id: str
     approved: bool

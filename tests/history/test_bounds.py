@@ -16,19 +16,32 @@ from fleet.history.rows import Query
 from fleet.service import results
 from fleet.service.caller import Caller, connect
 from fleet.service.inspecting.events import follow_events
+from fleet.service.people.inbox import read_inbox
 from fleet.settings import Settings
-from fleet.store import keys, leases, shared_state
+from fleet.store import journals, keys, leases, runs, shared_state
 from tests.fleet.test_controls import set_up
 from tests.support.history import NO_HISTORY, HistoryRig
 from tests.support.redis_server import until
 from tests.support.rig import SECRET_KEY
 from tests.support.serving import Server
 
+SHIPPING = '''
+    import asyncio
+    import fleet
+
+    @fleet.tool(timeout=0.05, on_unknown="ask")
+    async def ship(text: str) -> str:
+        """Never says whether it did."""
+        await asyncio.sleep(60)
+'''
+
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     with HistoryRig(tmp_path_factory.mktemp("bounds")) as rig:
         set_up(rig)
+        rig.write("tools/shipping.py", SHIPPING)
+        rig.agent("shipper", tools=["ship"])
         rig.agent("elsewhere", queue="elsewhere")
         rig.agent("wordy", max_tokens=100_000)
         rig.worker(env=NO_HISTORY)
@@ -43,6 +56,33 @@ def with_caller(rig, work):
             return await work(Caller(opened, "tester"))
 
     return asyncio.run(opened())
+
+
+def test_the_inbox_reads_one_page_of_calls_and_still_finds_a_late_unknown_outcome(rig, monkeypatch):
+    def page(**filters):
+        read.clear()
+        inbox = with_caller(rig, lambda caller: read_inbox(caller, filters, None, 2))
+        shown = [briefing.call for briefing in (*inbox.unknown, *inbox.asked)]
+        return shown, inbox.total, inbox.is_whole, len(read)
+
+    def noting(store, records):
+        read.extend(records)
+        return read_questions(store, records)
+
+    rig.client.submit_batch([f"order {n}" for n in range(7)], agent="careful", batch="asking")
+    until(lambda: len(rig.client.waiting()) == 7)
+    shipped = rig.client.submit("a parcel", agent="shipper")
+    until(lambda: shipped.status().stop_reason == "unknown_outcome")
+    *approvals, unknown = rig.client.waiting()
+    read, read_questions = [], journals.read_questions
+    monkeypatch.setattr(journals, "read_questions", noting)
+    monkeypatch.setattr(runs, "CHUNK", 2)
+
+    assert page() == ([unknown, *approvals[:2]], 8, True, 3)
+    assert page(agent="careful") == (approvals[:2], 2, False, 2)
+    assert page(tool="ship")[:3] == ([unknown], 1, True)
+    rig.client.cancel(shipped)
+    rig.client.cancel("asking")
 
 
 def test_history_stores_a_reply_once(rig):

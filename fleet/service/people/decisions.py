@@ -24,8 +24,13 @@ from fleet.views.runs import Filters
 
 async def waiting(caller: Caller, filters: Filters | None = None) -> list[Waiting]:
     """Oldest first."""
-    store, selection = caller.store, await select(caller, None, filters or {})
-    records = await _asking(store, selection)
+    selection = await select(caller, None, filters or {})
+    return await calls_of(caller, await _asking(caller.store, selection), selection.tool)
+
+
+async def calls_of(caller: Caller, records: list[RunRecord], tool: str | None) -> list[Waiting]:
+    """What these runs ask, where that can be read and is about a tool that the glob matches."""
+    store = caller.store
     restored = await runs.were_restored(store, records)
     return [
         Waiting(
@@ -42,16 +47,15 @@ async def waiting(caller: Caller, filters: Filters | None = None) -> list[Waitin
         )
         for start in range(0, len(records), runs.CHUNK)
         for record, asked, at_ms in await journals.read_questions(store, records[start : start + runs.CHUNK])
-        if matches(asked.tool, [selection.tool or "*"])
+        if matches(asked.tool, [tool or "*"])
     ]
 
 
 async def count_unreadable(caller: Caller, filters: Filters) -> int:
     """Those that `waiting` leaves out, since they need another key or a newer release."""
     records = await _asking(caller.store, await select(caller, None, filters))
-    return sum(r.question is not None for r in records) - len(
-        await journals.read_questions(caller.store, records)
-    )
+    readable = await journals.read_questions(caller.store, records)
+    return sum(record.question is not None for record in records) - len(readable)
 
 
 async def _asking(store: Store, selection: Selection) -> list[RunRecord]:
