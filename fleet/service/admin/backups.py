@@ -14,6 +14,7 @@ from fleet.core.plans import Definition
 from fleet.core.state import RunState, SteppedState
 from fleet.errors import Refused
 from fleet.history.archive import is_archive
+from fleet.service import trail
 from fleet.service.caller import Caller, Fleet
 from fleet.settings import Settings
 from fleet.store import backup, journals, keys, resealing, restoring, runs
@@ -83,6 +84,7 @@ async def restore(settings: Settings, path: Path | None, say: Callable[[str], No
 async def resume_restored(caller: Caller) -> list[str]:
     """Returns the tenants that go on."""
     caller.require_operator("resume a restored fleet")
+    await trail.record(caller, "resume restored")
     return await restoring.resume_all(caller.store)
 
 
