@@ -68,12 +68,8 @@ _WORDS = {kind: re.compile(f"{PREAMBLE}(?:{words})") for kind, words in _BY_WORD
 _FAULTY_REQUEST = re.compile(r"invalid_|context_length|not_found|bad_?request", re.IGNORECASE)
 
 
-def kind_of_error(
-    status: int, codes: Sequence[str], words: Sequence[str], *, is_relayed: bool
-) -> FailureKind:
-    """`is_relayed` means that a gateway passes on the error of one of several accounts behind it."""
-    kind = _named(codes, words) or kind_of_status(status if status >= 300 else _implied_status(codes))
-    return "denied" if is_relayed and kind in ("bad_key", "no_credit") else kind
+def kind_of_error(status: int, codes: Sequence[str], words: Sequence[str]) -> FailureKind:
+    return _named(codes, words) or kind_of_status(status if status >= 300 else _implied_status(codes))
 
 
 def _named(codes: Sequence[str], words: Sequence[str]) -> FailureKind | None:

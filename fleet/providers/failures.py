@@ -55,12 +55,15 @@ class Failures:
         codes, words, relayed = _contents(body)
         behind = _enclosed(relayed or words)
         codes += behind.codes
-        if amazons := headers.get("x-amzn-errortype"):
-            codes.append(amazons.partition(":")[0])
-        kind = kind_of_error(status, codes, [words, behind.words], is_relayed=bool(relayed))
+        if aws_code := headers.get("x-amzn-errortype"):
+            codes.append(aws_code.partition(":")[0])
+        kind = kind_of_error(status, codes, [words, behind.words])
         words = f"{words}: {relayed}" if relayed else words
         happened, remedy = _WORDING[kind]
-        if status == 404 or 300 <= status < 400:
+        if relayed and kind in ("bad_key", "no_credit"):
+            # That account serves only some of the gateway's models, so the route is down and the key is not.
+            kind, happened = "overloaded", "was refused by the provider behind it"
+        elif status == 404 or 300 <= status < 400:
             remedy = "; check the model's name and the provider's base_url"
         elif "/v1/responses" in words:
             remedy = "; set the provider's kind to openai-responses"

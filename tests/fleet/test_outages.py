@@ -25,6 +25,7 @@ def shared(tmp_path_factory):
     with QuickRig(tmp_path_factory.mktemp("outages"), lease_seconds=30) as rig:
         rig.config(prices={model: {"input": 0, "output": 100} for model in ("small", "spare")})
         rig.agent("plain", max_tokens=100)  # so that a hold is one cent
+        rig.agent("sibling", max_tokens=100, model="spare")
         rig.agent("hasty", max_tokens=100, model_timeout=3)
         rig.agent("hedged", max_tokens=100, fallback=[{"provider": "openai-responses", "model": "spare"}])
         rig.worker(SLOTS)
@@ -108,6 +109,19 @@ def test_a_key_that_is_denied_everything_is_paused_and_fails_no_row(shared):
     shared.provider.script = lambda seen: "Done."
     shared.cli("resume", "--provider", "openai-chat")
     assert [result.ok for result in finished(shared, "denied")] == [True] * 30
+
+
+def test_a_dead_account_behind_a_gateway_fails_no_row_and_stops_no_other_model(shared):
+    relayed = {"code": 402, "message": "Provider returned error", "metadata": {"raw": "Insufficient Balance"}}
+    refusal = Answer(raw={"error": relayed}, status=402)
+    shared.provider.script = lambda seen: refusal if seen.model == "small" else "Done."
+    submit(shared, "relayed", range(6), agent="plain")
+    told = "Route openai-chat/small is down"
+    until(lambda: told in str(shared.client.status("relayed")["messages"]), every=0.1)
+    submit(shared, "beside", range(3), agent="sibling")
+    assert all(result.ok for result in finished(shared, "beside"))
+    shared.provider.script = lambda seen: "Done."
+    assert [result.ok for result in finished(shared, "relayed")] == [True] * 6
 
 
 def test_a_fallback_does_the_work_while_an_account_is_on_hold(shared):

@@ -49,7 +49,6 @@ ERRORS = {
         (403, "<html><title>Attention Required!</title></html>"),
         (403, ""),
         (407, ""),
-        (400, error("Provider returned error", code=400, metadata={"raw": json.dumps(SPENT)})),
         (400, error("ExceededBudget: End User=u-7 over budget.", type="budget_exceeded")),
         (401, error("Authentication Error, API Key not allowed to access model.", type="auth_error")),
         (402, error("This request requires at least $0.50 in balance for files", code=402)),
@@ -57,7 +56,7 @@ ERRORS = {
         (403, [error(code=403, status="PERMISSION_DENIED")]),
         (401, error(type="key_model_access_denied", code="401")),
         (402, error("This request requires more credits, or fewer max_tokens.", code=402)),
-        (401, error("Provider returned error", code=401, metadata={"raw": "bad upstream key"})),
+        (403, error("Provider returned error", code=403, metadata={"raw": "Blocked."})),
     ],
     "bad_key": [
         (400, anthropic("invalid_request_error", "organization_on_hold")),
@@ -95,6 +94,8 @@ ERRORS = {
         (499, [error(status="CANCELLED")]),
         (200, error(code="server_error")),
         (200, error(code="something_new")),
+        (400, error("Provider returned error", code=400, metadata={"raw": json.dumps(SPENT)})),
+        (401, error("Provider returned error", code=401, metadata={"raw": "bad upstream key"})),
     ],
 }
 
