@@ -53,7 +53,8 @@ class RemoteProvider:
         if self._settings.kind == "anthropic":
             return AnthropicBatches(self._transport, self._failures, self._wire.path)
         is_dated_chat = self._transport.routes_by_model and self._settings.kind == "openai-chat"  # Azure's
-        return OpenAIBatches(self._transport, self._failures, "/v1" * (not is_dated_chat) + self._wire.path)
+        endpoint = self._wire.path if is_dated_chat else f"/v1{self._wire.path}"
+        return OpenAIBatches(self._transport, self._failures, endpoint)
 
     async def call(self, request: ModelRequest, on_delta: OnDelta | None = None) -> ModelReply:
         receipt, deadline = _Receipt(), asyncio.timeout(request.timeout_seconds)

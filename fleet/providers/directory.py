@@ -50,9 +50,8 @@ class Providers:
 
     def __init__(self, settings: Mapping[str, ProviderSettings], mock: MockScript | None = None) -> None:
         built_in = {name: ProviderSettings(name, kind) for name, kind in BUILT_IN.items()}
-        self._settings = {
-            name: environment.completed(entry) for name, entry in {**built_in, **settings}.items()
-        }
+        self._configured = {**built_in, **settings}
+        self._settings = {name: environment.completed(entry) for name, entry in self._configured.items()}
         self._usable: set[str] = set()  # which need not be checked again at every call
         self._mock = mock or MockScript()
         self.listed_window = lru_cache(_MOST_MODELS)(self._listed_window)
@@ -64,6 +63,18 @@ class Providers:
             name, key = endpoint.name, (api_key or "").strip() or None
             self._settings[name] = ProviderSettings(name, endpoint.kind, key, endpoint.base_url)
             self._usable.discard(name)
+
+    def override(self, name: str, api_key: str | None, base_url: str | None) -> None:
+        """Use a caller's own key or address. The configured key and headers do not follow to a new address."""
+        if name not in self._settings and (base_url or name == "openai-chat"):
+            self._configured[name] = ProviderSettings(name, "openai-chat")
+        entry = self._configured.get(name) or self.settings(name)
+        if base_url:
+            entry = ProviderSettings(
+                name, entry.kind, base_url=base_url, classifications=entry.classifications
+            )
+        self._settings[name] = environment.completed(replace(entry, api_key=api_key, unusable=None))
+        self._usable.discard(name)
 
     def knows(self, name: str) -> bool:
         return name in self._settings
@@ -116,7 +127,7 @@ class Providers:
 
     def tiers(self) -> dict[str, tuple[Tier, ...]]:
         """Those that each usable provider offers."""
-        return {name: self._settings[name].tiers for name in self._settings.keys() - self.problems().keys()}
+        return {entry.name: entry.tiers for entry in self._usable_settings()}
 
     def batch_settings(self) -> list[BatchSettings]:
         """Those that are configured."""
@@ -133,12 +144,9 @@ class Providers:
 
     def identities(self) -> dict[str, str]:
         """For each usable provider, a secret text that changes with its key or its address."""
-        usable = (self._settings[name] for name in self._settings.keys() - self.problems().keys())
         return {
-            entry.name: repr(
-                (entry.base_url, entry.profile, entry.project, entry.api_key, entry.credentials())
-            )
-            for entry in usable
+            each.name: repr((each.base_url, each.profile, each.project, each.api_key, each.credentials()))
+            for each in self._usable_settings()
         }
 
     def addresses(self) -> dict[str, str]:
@@ -152,6 +160,9 @@ class Providers:
     async def aclose(self) -> None:
         while self._clients:
             await self._clients.popitem()[1].aclose()
+
+    def _usable_settings(self) -> list[ProviderSettings]:
+        return [entry for entry in self._settings.values() if not environment.problem(entry)]
 
     def _listed_window(self, route: Route) -> int | None:
         """The model's context window in tokens, if the price list has it."""

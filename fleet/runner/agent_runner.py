@@ -23,9 +23,10 @@ from fleet.portal import Portal
 from fleet.project.declarations import Agent, Declaration, Pipeline
 from fleet.project.loading import load_project, with_declared
 from fleet.project.project import Project
-from fleet.runner import options as given
+from fleet.runner.defining import define
 from fleet.runner.drive import CallersDecision, LocalDrive, TurnCaller
-from fleet.runner.options import Options, RunnerOptions, TurnOptions
+from fleet.runner.equipping import equipped, folderless_project
+from fleet.runner.options import Options, RunnerOptions, TurnOptions, read_options
 from fleet.runner.records import LocalRecords
 from fleet.runner.result import TurnResult, messages_of, turn_result
 from fleet.runner.tree import LocalTree
@@ -39,7 +40,7 @@ _WATCHERS = ("on_event", "on_step", "on_error")
 
 
 @dataclass(slots=True)
-class _Means:
+class _LoopProject:
     """Connections belong to the loop that opens them, so each loop has a project of its own."""
 
     project: Project
@@ -67,7 +68,7 @@ class AgentRunner:
             raise Refused(
                 'AgentRunner needs a model. Give model_call=FUNCTION, or provider="anthropic" and model="NAME".'
             )
-        self._set_up(given.folderless_project, declared, {**options, "model_call": model_call})
+        self._set_up(folderless_project, declared, {**options, "model_call": model_call})
 
     @classmethod
     def from_project(
@@ -90,9 +91,9 @@ class AgentRunner:
     ) -> None:
         self._load, self._declared = load, agent if isinstance(agent, Declaration) else None
         self._target = Target("agent", agent) if isinstance(agent, str) else agent.target if agent else None
-        self._options = given.read_options(RunnerOptions, options, "AgentRunner")
-        self._unused = [self._new_means()]  # made now, so that a mistake is raised where it was written
-        self._means: dict[asyncio.AbstractEventLoop, _Means] = {}
+        self._options = read_options(RunnerOptions, options, "AgentRunner")
+        self._unused = [self._new_project()]  # made now, so that a mistake is raised where it was written
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopProject] = {}
         self._records: dict[str, LocalRecords] = {}
         self._portal: Portal | None = None
         self._close_portal: Callable[[], object] = lambda: None
@@ -118,7 +119,7 @@ class AgentRunner:
 
     async def aclose(self) -> None:
         """The same, for those that `arun_turn` opened."""
-        await _close(self._means)
+        await _close(self._by_loop)
 
     def run_turn(
         self, messages: Messages = None, state: State = None, **options: Unpack[TurnOptions]
@@ -127,21 +128,23 @@ class AgentRunner:
         with self._lock:
             if self._portal is None:
                 self._portal = Portal()
-                self._close_portal = weakref.finalize(self, self._portal.close, partial(_close, self._means))
+                self._close_portal = weakref.finalize(
+                    self, self._portal.close, partial(_close, self._by_loop)
+                )
             portal = self._portal
         return portal.call(self.arun_turn(messages, state, **options))
 
     async def arun_turn(
         self, messages: Messages = None, state: State = None, **options: Unpack[TurnOptions]
     ) -> TurnResult:
-        turn = given.read_options(TurnOptions, options, "A turn")
+        turn = read_options(TurnOptions, options, "A turn")
         project, target, definition = await self._prepared()
         tree = self._tree(messages, state, turn, target, definition)
         watchers = {name: [self._options[name]] for name in _WATCHERS if name in self._options}
         caller = TurnCaller(
             WatchingHooks(project.extensions.hooks | watchers),
             self._records,
-            [*_stop_signs(self._options), *_stop_signs(turn)],
+            [*_stop_checks(self._options), *_stop_checks(turn)],
             self._options.get("on_approval"),
             _decision(turn),
         )
@@ -151,37 +154,28 @@ class AgentRunner:
                 drive.record([e.Retried()])
             if "message" in turn:
                 drive.receive(turn["message"])
-            return turn_result(tree, drive.run, await drive.until_still())
+            return turn_result(tree, drive.run, await drive.until_end_or_wait())
         finally:
             await caller.observers.flush(HOOK_SECONDS)
 
-    def _new_means(self) -> _Means:
+    def _new_project(self) -> _LoopProject:
         project = with_declared(self._load(), self._declared) if self._declared else self._load()
         project = reduce(with_declared, self._options.get("subagents", ()), project)
-        return _Means(given.equipped(project, self._options))
+        return _LoopProject(equipped(project, self._options))
 
     async def _prepared(self) -> tuple[Project, Target, Definition]:
         loop = asyncio.get_running_loop()
         with self._lock:
-            if loop not in self._means:
-                for closed in [other for other in self._means if other.is_closed()]:
-                    del self._means[closed]
-                self._means[loop] = self._unused.pop() if self._unused else self._new_means()
-            means = self._means[loop]
-        async with means.freezing:
-            if means.frozen is None:
-                target, definition = means.frozen = await given.define(
-                    means.project, self._target, self._options
-                )
-                agents = (
-                    definition.agents.values()
-                    if target.kind == "pipeline"
-                    else [definition.agents[target.name]]
-                )
-                means.project = given.priced(
-                    means.project, [each.routes[0] for each in agents], self._options
-                )
-        return means.project, *means.frozen
+            if loop not in self._by_loop:
+                for closed in [other for other in self._by_loop if other.is_closed()]:
+                    del self._by_loop[closed]
+                self._by_loop[loop] = self._unused.pop() if self._unused else self._new_project()
+            own = self._by_loop[loop]
+        async with own.freezing:
+            if own.frozen is None:
+                own.project, target, definition = await define(own.project, self._target, self._options)
+                own.frozen = target, definition
+        return own.project, *own.frozen
 
     def _tree(
         self,
@@ -198,11 +192,8 @@ class AgentRunner:
         else:
             tree = LocalTree.from_state(state)
             run = tree.run(tree.id)
-            if (
-                not messages
-                or messages == messages_of(tree, run)
-                or _is_same(self._job(messages, turn, target), run)
-            ):
+            has_none_new = not messages or messages == messages_of(tree, run)
+            if has_none_new or _is_same(self._job(messages, turn, target), run):
                 return _with_limits_of(definition, tree)
             if not run.result:
                 raise Refused(
@@ -226,14 +217,14 @@ class AgentRunner:
         return replace(parse_row(row, defaults, 1), traceparent=current_traceparent())
 
 
-async def _close(means: dict[asyncio.AbstractEventLoop, _Means]) -> None:
-    if own := means.pop(asyncio.get_running_loop(), None):
+async def _close(by_loop: dict[asyncio.AbstractEventLoop, _LoopProject]) -> None:
+    if own := by_loop.pop(asyncio.get_running_loop(), None):
         await own.project.aclose()
 
 
-def _stop_signs(options: Mapping[str, Any]) -> list[Callable[[], object]]:
+def _stop_checks(options: Mapping[str, Any]) -> list[Callable[[], object]]:
     event = options.get("stop_event")
-    return [sign for sign in (event and event.is_set, options.get("should_stop")) if sign]
+    return [check for check in (event and event.is_set, options.get("should_stop")) if check]
 
 
 def _decision(turn: Mapping[str, Any]) -> CallersDecision | None:

@@ -57,13 +57,13 @@ class TurnCaller:
 
     observers: WatchingHooks
     records: dict[str, LocalRecords]  # by tenant
-    stop_signs: Sequence[Callable[[], object]] = ()
+    stop_checks: Sequence[Callable[[], object]] = ()
     on_approval: Function | None = None
     decision: CallersDecision | None = None  # about the question that the turn was left at
     has_stopped: bool = False
 
     def wants_stop(self) -> bool:
-        self.has_stopped = self.has_stopped or any(sign() for sign in self.stop_signs)
+        self.has_stopped = self.has_stopped or any(check() for check in self.stop_checks)
         return self.has_stopped
 
     async def decide(self, waiting: Waiting) -> CallersDecision | None:
@@ -101,7 +101,7 @@ class LocalDrive:
     def records(self) -> LocalRecords:
         return self._caller.records.setdefault(self.run.job.tenant, LocalRecords())
 
-    async def until_still(self) -> Standstill | None:
+    async def until_end_or_wait(self) -> Standstill | None:
         """None if the run has ended."""
         while not self.run.result:
             try:
@@ -214,10 +214,11 @@ class LocalDrive:
             child = self._child(child_id(self.run.id, number))
             if cancel and not child.run.result:
                 child.record([e.Cancelled()])
-            if standstill := await child.until_still():
+            if standstill := await child.until_end_or_wait():
                 return standstill
-            assert child.run.result
-            self.record([e.ChildEnded(number, child.run.result)])
+            finished = self._tree.journals[child.run.id][-1].event
+            assert isinstance(finished, e.Finished)
+            self.record([e.ChildEnded(number, finished.result, finished.tool_results)])
             if self._caller.has_stopped and not self.run.ending:
                 self.record([e.Cancelled()])
         return None

@@ -63,7 +63,8 @@ class FunctionProvider:
     async def call(self, request: ModelRequest, on_delta: OnDelta | None = None) -> ModelReply:
         system = [{"role": "system", "content": request.system}] if request.system else []
         tools = list(map(chat_tool, request.tools))
-        arguments = [system + chat_form(request.messages), *[tools] * (self._takes_tools == "position")]
+        messages = system + chat_form(request.messages)
+        arguments = [messages, tools] if self._takes_tools == "position" else [messages]
         named = {"tools": tools} if self._takes_tools == "name" else {}
         try:
             returned = await call_function(self._function, *arguments, **named)

@@ -126,12 +126,8 @@ def step_of(run: RunState, journal: Sequence[e.Entry], entry: e.Entry) -> TurnSt
             return TurnStep("model", route.model, True, message.text, seconds, usage=usage)
         case e.ModelFailed(error=error), e.ModelCalled(route=route):
             return TurnStep("model", route.model, False, error, seconds)
-        case e.ToolAnswered(call=number, is_error=is_error, whole=whole, content=content), _ if isinstance(
-            run, TurnState
-        ):
-            request = run.calls[number].request
+        case e.ToolAnswered() as answer, _ if isinstance(run, TurnState):
+            request, text = run.calls[answer.call].request, answer.whole or unfenced(answer.content)
             arguments = parse_json_or(request.arguments, request.arguments)
-            return TurnStep(
-                "tool", request.name, not is_error, whole or unfenced(content), seconds, arguments
-            )
+            return TurnStep("tool", request.name, not answer.is_error, text, seconds, arguments)
     return None

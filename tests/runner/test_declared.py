@@ -49,3 +49,19 @@ def test_a_pipeline_runs_its_stages_and_goes_on_from_a_decision():
     assert [step.kind for step in result.steps] == ["model", "model", "tool", "model"]
     with pytest.raises(fleet.Refused, match="temperature is an agent's option"):
         fleet.AgentRunner(model, pipeline=flow, temperature=1).run_turn("Count.")
+
+
+def test_a_stage_is_shown_the_tool_results_of_the_one_before():
+    def stock() -> str:
+        return "17 in the cellar"
+
+    second = {
+        "name": "tell",
+        "agent": fleet.Agent("tell"),
+        "context": {"include": ["all_stage_tool_results"]},
+    }
+    flow = fleet.Pipeline("flow", stages=[fleet.Agent("count", tools=[stock]), second])
+    model = ScriptedModel(call("stock"), "Counted.", "Told.")
+    with fleet.AgentRunner(model, pipeline=flow) as runner:
+        assert runner.run_turn("Count.").ok
+    assert "17 in the cellar" in model.requests[-1].last

@@ -1,6 +1,7 @@
 """What may stand for the model: a function of any usual form, or a provider."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import anthropic
@@ -140,6 +141,28 @@ def test_a_provider_streams_and_is_priced(server, wire):
         result = runner.run_turn("Hello")
     assert result.ok and "".join(event.text for event in events) == result.final_text
     assert result.usage.cost_nanos == 2000 * server.input_tokens + 10_000 * server.output_tokens
+
+
+@pytest.mark.parametrize("named", [{}, {"provider": "gateway"}])
+def test_a_key_is_laid_over_the_projects_own_provider(server, tmp_path, monkeypatch, named):
+    monkeypatch.setenv("https_proxy", server.url)  # so that a call to a maker's own API would stay here
+    gateway = server.config("openai-chat", api_key="${UNSET_KEY}", classifications=["public"])
+    unplaced = gateway | {"base_url": "${UNSET_URL}"}
+    providers = {"gateway": gateway, "unplaced": unplaced}
+    (tmp_path / "config.yaml").write_text(json.dumps({"providers": providers}))
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/clerk.agent.yaml").write_text("{name: clerk, provider: gateway, model: small}")
+    with fleet.AgentRunner.from_project(tmp_path, "clerk", api_key=API_KEY, **named) as runner:
+        assert runner.run_turn("Hello", classification="secret").stop_reason == "policy_blocked"
+        assert runner.run_turn("Hello").ok and len(server.requests) == 1
+    lost = fleet.AgentRunner.from_project(tmp_path, "clerk", api_key=API_KEY, provider="unplaced")
+    with lost, pytest.raises(fleet.Refused, match=r"unplaced\.base_url|UNSET_URL"):
+        lost.run_turn("Hello")
+
+
+def test_a_key_for_an_unknown_provider_is_sent_nowhere():
+    with pytest.raises(fleet.Refused, match="no provider 'antropic'"):
+        fleet.AgentRunner(provider="antropic", model="small", api_key=API_KEY)
 
 
 def test_a_bad_key_fails_at_once(server):
