@@ -13,8 +13,8 @@ _OPENING = re.compile(
     r"""\{(?=\s*(?:["'}]|\w+\s*:|/[/*]))|(?<![\w\]])\[(?=\s*(?:[\[\]{"\d-]|true|false|null))"""
 )
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[\[\]{}]|```')
-_FENCED = re.compile(r"```[a-zA-Z0-9]*[ \t]*\r?\n?(.*?)```", re.DOTALL)
-_KEY = re.compile(r"""["']?(\w+)["']?\s*:""")
+_FENCED = re.compile(r"```[a-zA-Z0-9]*+[ \t]*+\r?\n?(.*?)```", re.DOTALL)
+_KEY = re.compile(r"""\b(\w++)["']?\s*:""")
 _PUNCTUATION = re.compile(r"\{\s*\}|\[[\s\d]*\]")  # in a sentence, a footnote or a box to tick
 
 
@@ -31,11 +31,8 @@ def candidates(reply: str) -> list[Candidate]:
         return [Candidate(reply, whole)]
     found = []
     for start, end in list(_spans(reply))[-_MOST_CANDIDATES:]:
-        beside = reply[:start].rpartition("\n")[2] + reply[end:].partition("\n")[0]
         text = reply[start:end]
-        found.append(
-            Candidate(text, parse_json_or(text, MISSING), not beside.replace("json", "").strip("` \t\r"))
-        )
+        found.append(Candidate(text, parse_json_or(text, MISSING), _stands_alone(reply, start, end)))
     if not found:
         found = [Candidate(text, parse_json_or(text, MISSING)) for text in _FENCED.findall(reply)[-1:]]
     return [each for each in found if each.stands_alone or not _PUNCTUATION.fullmatch(each.text)] or found
@@ -51,7 +48,14 @@ def meant(found: Sequence[Candidate], fits: Callable[[Json], bool]) -> Candidate
     return max(reversed(found), key=lambda candidate: candidate.stands_alone, default=None)
 
 
+def _stands_alone(reply: str, start: int, end: int) -> bool:
+    """Whether its first and last lines hold nothing else, but for a Markdown fence."""
+    beside = reply[:start].rpartition("\n")[2] + reply[end:].partition("\n")[0]
+    return not beside.replace("json", "").strip("` \t\r")
+
+
 def _supersedes(later: Candidate, earlier: Candidate) -> bool:
+    """Whether the later one looks like another try at the same answer."""
     if later.text[:1] != earlier.text[:1] or (earlier.stands_alone and not later.stands_alone):
         return False
     if isinstance(earlier.data, list):

@@ -12,7 +12,8 @@ from fleet.core.values import Json, as_text
 MISSING: Final = object()
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s](?:[^{}]*[^{}\s])?)\s*\}\}")
-_CONDITION = re.compile(r"\s*([^\s=!<>]+)\s*(===|!==|==|!=|>=|<=|>|<)\s*([^\s=<>].*?)\s*", re.DOTALL)
+_CONDITION = re.compile(r"([^\s=!<>]+)\s*(===|!==|==|!=|>=|<=|>|<)\s*([^\s=<>].*)", re.DOTALL)
+_INDEX = re.compile(r"\d{1,18}")
 _ORDERINGS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
@@ -21,14 +22,19 @@ _ORDERINGS: dict[str, Callable[[float, float], bool]] = {
 }
 
 
+def path_keys(path: str) -> list[str]:
+    """`a.b[0]` and `a.b.0` both give a, b and 0."""
+    return re.sub(r"\[(\d+)\]", r".\1", path).split(".")
+
+
 def lookup(data: Json, path: str) -> Json:
     """The value at a dotted path, or MISSING. A key that itself holds dots is found too."""
     if isinstance(data, Mapping) and path in data:
         return data[path]
-    for key in re.sub(r"\[(\d+)\]", r".\1", path).split("."):
+    for key in path_keys(path):
         if isinstance(data, Mapping) and key in data:
             data = data[key]
-        elif isinstance(data, list) and key.isdecimal() and int(key) < len(data):
+        elif isinstance(data, list) and _INDEX.fullmatch(key) and int(key) < len(data):
             data = data[int(key)]
         else:
             return MISSING
@@ -77,7 +83,7 @@ def render(template: Json, names: Mapping[str, Json]) -> Json:
 
 def parse_condition(condition: str) -> tuple[str, str, Json]:
     """Split `PATH OP LITERAL`, or raise ValueError. A literal that is not JSON is text."""
-    match = _CONDITION.fullmatch(condition)
+    match = _CONDITION.fullmatch(condition.strip())
     if not match:
         raise ValueError(f"{condition!r} is not a condition. Write PATH OP LITERAL, such as input.count > 3.")
     path, sign, literal = match.groups()
@@ -92,19 +98,29 @@ def holds(condition: str, names: Mapping[str, Json]) -> bool:
     found = lookup(names, path)
     if found is MISSING:
         return False
-    left, right = _number(found), _number(literal)
     if sign in _ORDERINGS:
+        left, right = as_number(found), as_number(literal)
         return left is not None and right is not None and _ORDERINGS[sign](left, right)
-    equal = found == literal and isinstance(found, bool) == isinstance(literal, bool)
-    if len(sign) == 2 and isinstance(found, str) != isinstance(literal, str):  # loosely, "3" == 3
-        equal = as_text(found) == as_text(literal) or (left is not None and left == right)
-    return equal == sign.startswith("=")
+    equal = _strictly_equal(found, literal) if sign in ("===", "!==") else _loosely_equal(found, literal)
+    return not equal if sign.startswith("!") else equal
 
 
-def _number(data: Json) -> float | None:
-    """Whole numbers stay exact, since two long ids may round to one float."""
+def as_number(data: Json) -> float | None:
+    """A number, or text that spells one. Whole numbers stay exact, since two long ids may round to one float."""
     if isinstance(data, str):
         for kind in (int, float):
             with suppress(ValueError):
                 return kind(data)
     return data if isinstance(data, int | float) and not isinstance(data, bool) else None
+
+
+def _strictly_equal(one: Json, other: Json) -> bool:
+    return one == other and isinstance(one, bool) == isinstance(other, bool)  # to Python, True is 1
+
+
+def _loosely_equal(one: Json, other: Json) -> bool:
+    """Text also equals the value that it spells, so "3" == 3."""
+    if isinstance(one, str) == isinstance(other, str):
+        return _strictly_equal(one, other)
+    number = as_number(one)
+    return as_text(one) == as_text(other) or (number is not None and number == as_number(other))

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 from fleet.core.suggestions import no_such
-from fleet.core.templates import parse_condition, placeholders
+from fleet.core.templates import as_number, parse_condition, path_keys, placeholders
 from fleet.core.values import Json
 from fleet.project.nodes import Node
 
 Names: TypeAlias = Callable[[list[str]], str | None]  # says what is wrong with a path's parts, if anything
 
-_TWO_CONDITIONS = re.compile(r"&&|\|\||\s(?:and|or)\s.*[=<>]")
+_TWO_CONDITIONS = re.compile(r"&&|\|\||\A(?>.*?\s(?:and|or)\s).*[=<>]", re.DOTALL)
 
 
 def under(*roots: str) -> Names:
@@ -73,25 +73,23 @@ def read_condition(node: Node, names: Names) -> str | None:
         return None
     _check(node, path, names)
     right = condition.partition(sign)[2].strip()
-    quoted = right[0] in "'\"" and right.count(right[0]) - right.count(f"\\{right[0]}") == 2
+    quoted = _starts_with_one_quotation(right)
     if _TWO_CONDITIONS.search(right) and not (quoted and right[0] == right[-1]):
         node.error("A condition is one comparison, PATH OP LITERAL. It cannot be joined to another.")
     elif not quoted and right.startswith(("input.", "stages.", "payload.")):
         node.error(f"The right side of a condition is a literal, never a path. If {right} is text, quote it.")
-    elif sign[0] in "<>" and not _is_number(literal):
+    elif sign[0] in "<>" and as_number(literal) is None:
         node.error(f"{sign} compares numbers, and {right} is not one, so this condition is never true.")
     return condition
 
 
 def _check(node: Node, path: str, names: Names) -> None:
-    parts = re.sub(r"\[(\d+)\]", r".\1", path).split(".")
+    parts = path_keys(path)
     if complaint := "It has an empty part." if "" in parts else names(parts):
         node.error(f'The path "{path}" leads nowhere. {complaint}')
 
 
-def _is_number(literal: Json) -> bool:
-    try:
-        float(literal)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return not isinstance(literal, bool)
+def _starts_with_one_quotation(text: str) -> bool:
+    """Whether it opens with a quote, and has just one more of that kind that is not escaped."""
+    quote = text[0]
+    return quote in "'\"" and text.count(quote) - text.count(f"\\{quote}") == 2

@@ -56,6 +56,7 @@ def test_a_failed_stage_ends_the_pipeline_for_its_reason_and_a_retry_repeats_onl
         ('stages.one.output.n == "3"', True),
         ('stages.one.output.n === "3"', False),
         ("stages.one.output.absent != 1", False),
+        pytest.param(f"stages.one.output.list[{'9' * 5000}] != 1", False, id="endless index"),
         (f'input.id == "{LONG_ID}"', True),
         (f'input.id == "{LONG_ID + 1}"', False),
         (f"input.id < {LONG_ID + 1}", True),
@@ -64,7 +65,7 @@ def test_a_failed_stage_ends_the_pipeline_for_its_reason_and_a_retry_repeats_onl
 def test_a_stage_runs_only_if_its_condition_holds(condition, runs):
     played = pipeline(stage("one"), stage("maybe", condition=condition), stage("last"), input={"id": LONG_ID})
     played.spawn()
-    assert stages(played.add(succeeded(1, {"n": 3}))) == ["maybe" if runs else "last"]
+    assert stages(played.add(succeeded(1, {"n": 3, "list": []}))) == ["maybe" if runs else "last"]
 
 
 def test_a_rejection_sends_a_group_round_again_with_feedback_until_its_passes_run_out():
