@@ -16,7 +16,7 @@ HOLE = "\0"
 _BREAKS = " \t\n;&|()<>"
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|()<>'"\\`])+)""")
 _QUOTING = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
-_CASE = re.compile(r"case\s+\S.*?\s+in\s|esac\b")
+_CASE = re.compile(r"case\s++.{0,500}?\S\s++in\s|esac\b")
 
 
 class ShellPlace(Enum):
@@ -39,9 +39,12 @@ class _Heredoc:
 @lru_cache(maxsize=1024)
 def find_places(script: str) -> tuple[str, tuple[ShellPlace, ...]]:
     """The script made ready for variables at its holes, and the place of each hole in order."""
-    reader = _ShellLexer(script)
-    reader.commands(until="")
-    return "".join(reader.output), tuple(reader.places)
+    lexer = _ShellLexer(script)
+    try:
+        lexer.commands(until="")
+    except RecursionError:
+        raise Refused("The command's substitutions are nested too deeply. Flatten them.") from None
+    return "".join(lexer.output), tuple(lexer.places)
 
 
 class _ShellLexer:
@@ -68,8 +71,9 @@ class _ShellLexer:
                 heredocs.append(self._heredoc_operator(operator))
             elif character == "\n":
                 self._copy()
-                while heredocs:
-                    self._heredoc_body(heredocs.pop(0))
+                for heredoc in heredocs:
+                    self._heredoc_body(heredoc)
+                heredocs.clear()
             elif self._sees("\\\n"):
                 self._copy(2)
                 continue
@@ -121,11 +125,17 @@ class _ShellLexer:
             self.commands(until="`")
         elif self._sees("${"):
             self._copy(2)
-            while self._peek() not in ("}", ""):
-                self._unquoted(quotes='"' if place is ShellPlace.EXPANDED else "'\"")
-            self._close("}")
+            self._parameter(place)
         else:
             self._copy()
+
+    def _parameter(self, place: ShellPlace) -> None:
+        while self._peek() not in ("}", ""):
+            if place is ShellPlace.ARITHMETIC:  # a default, as in $((${n:-1})), is evaluated too
+                self._expanding(place)
+            else:
+                self._unquoted(quotes='"' if place is ShellPlace.EXPANDED else "'\"")
+        self._close("}")
 
     def _arithmetic(self) -> None:
         depth = 2
@@ -149,9 +159,7 @@ class _ShellLexer:
         if HOLE not in body:
             self._copy(after - self.at)
         elif heredoc.quoted:
-            delimiter = "FLEET_END"
-            while delimiter in body:
-                delimiter += "_"
+            delimiter = max(re.findall("FLEET_END_*", body), default="FLEET_END") + "_"  # not in the body
             self.output[heredoc.operator_index] = f"<<{'-' * heredoc.strips_tabs}{delimiter}"
             self.output.append(re.sub(r"[\\$`]", r"\\\g<0>", body) + (delimiter if found else ""))
             self.places += [ShellPlace.EXPANDED] * body.count(HOLE)

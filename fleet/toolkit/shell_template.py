@@ -2,7 +2,8 @@
 
 A value never enters the script. It goes into an environment variable, and the script gets a reference
 to that variable, quoted to suit its place. The shell does not parse what a variable expands to, so even
-a mistake about the place could only split a value, never run it.
+a mistake about the place could only split a value, never run it. A command can still choose to evaluate
+its arguments, as `eval`, `sh -c` and bash's own `(( ))` and `[[ ]]` do.
 """
 
 import os
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
 
+from fleet.core.json_text import MAX_NESTING
 from fleet.core.templates import MISSING, lookup
 from fleet.core.values import Json, as_text, to_json, well_formed
 from fleet.errors import Refused
@@ -21,9 +23,9 @@ from fleet.toolkit.shell_quoting import HOLE, ShellPlace, find_places
 _PATH = r"[A-Za-z_][\w.\[\]-]*"
 _TAG = re.compile(  # anything else in double braces, such as Docker's {{.Id}}, is the command's own text
     rf"""\{{\{{\s*(?:
-        (?P<keyword>else|/\w+|\#\w+)(?:\s+(?P<condition>[^{{}}]*?))?
-        | (?P<path>{_PATH})\s*(?:\|\s*(?P<filter>.*?))?
-    )\s*\}}\}}""",
+        (?P<keyword>else|/\w+|\#\w+)(?:\s(?P<condition>[^{{}}]*+))?
+        | (?P<path>{_PATH})\s*+(?:\|\s*+(?P<filter>.{{0,200}}?))?
+    )\s*+\}}\}}""",
     re.VERBOSE,
 )
 _FILTER = re.compile(r"""json|join(?:\s*(['"])(?P<separator>.*)\1)?""")
@@ -70,10 +72,9 @@ def render_command(template: str, values: Mapping[str, Json]) -> Rendered:
 
 def template_paths(template: str) -> list[str]:
     """The paths that a template reads in any of its branches. Raises Refused if it is malformed."""
-    nodes = _parse(template)
-    paths = list(_paths(nodes))
-    render_command(template, dict.fromkeys(paths, 1))
-    render_command(template, dict.fromkeys(paths, 0))
+    paths = list(_paths(_parse(template)))
+    for value in (1, 0):  # quotes must close both with every #if taken and with none
+        render_command(template, dict.fromkeys(paths, value))
     return paths
 
 
@@ -83,23 +84,24 @@ def _parse(template: str) -> list[_Fragment]:
         raise Refused("The command holds a NUL character. Remove it.")
     root: list[_Fragment] = []
     nodes = root
-    enclosing: list[tuple[_Choice, list[_Fragment]]] = []
+    enclosing: list[tuple[_Choice, list[_Fragment]]] = []  # each open #if, and the list that holds it
     position = 0
     for tag in _TAG.finditer(template):
         nodes.append(template[position : tag.start()])
         position = tag.end()
+        keyword, condition = tag["keyword"], (tag["condition"] or "").strip()
         if tag["path"]:
             nodes.append(_placeholder(tag))
-        elif tag["keyword"] == "#if" and re.fullmatch(_PATH, tag["condition"] or ""):
-            choice = _Choice(tag["condition"], [], [])
+        elif keyword == "#if" and re.fullmatch(_PATH, condition):
+            if len(enclosing) == MAX_NESTING:
+                raise Refused(f"{tag[0]} is nested more than {MAX_NESTING} levels deep. Flatten the command.")
+            choice = _Choice(condition, [], [])
             nodes.append(choice)
             enclosing.append((choice, nodes))
             nodes = choice.then
-        elif (
-            tag["keyword"] == "else" and not tag["condition"] and enclosing and nodes is enclosing[-1][0].then
-        ):
+        elif keyword == "else" and not condition and enclosing and nodes is enclosing[-1][0].then:
             nodes = enclosing[-1][0].otherwise
-        elif tag["keyword"] == "/if" and enclosing:
+        elif keyword == "/if" and enclosing:
             _, nodes = enclosing.pop()
         else:
             raise Refused(tag[0] + " does not fit here. Write {{#if name}}..{{else}}..{{/if}}.")
@@ -137,6 +139,8 @@ def _chosen(nodes: list[_Fragment], values: Mapping[str, Json]) -> Iterator[str 
 
 
 def _fill(placeholder: _Placeholder, place: ShellPlace, value: Json, env: dict[str, str]) -> str:
+    """What stands in the script at that place. The value itself is added to `env`."""
+
     def reference(text: str) -> str:
         if "\0" in text:
             raise ToolError(f"{placeholder.path} holds a NUL character, which a command cannot be given.")

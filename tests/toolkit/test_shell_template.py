@@ -89,6 +89,7 @@ def test_the_rest_of_a_quoted_heredoc_stays_literal():
         ("{{#if v}}-a{{else}}{{#if w}}w{{/if}}none{{/if}}", {"v": False, "w": 1}, ["wnone"]),
         ('"${{v}}" "\\{{v}}" \\{{v}}', {"v": "a b"}, ["$a b", "\\a b", "a b"]),
         ("$(({{v}} * (1 + 1)))", {"v": -4}, ["-8"]),
+        ("$((${unset_name:-{{v}}} + $(echo {{w}} | wc -w)))", {"v": 2, "w": "a b"}, ["4"]),
         ("'{{.Id}} {{json .}}'", {}, ["{{.Id}} {{json .}}"]),
     ],
 )
@@ -107,7 +108,10 @@ def test_only_variables_that_the_template_names_are_passed(monkeypatch):
     assert sorted(env.values()) == ["$PRIVATE", "braced", "named"]
 
 
-@pytest.mark.parametrize(("template", "value"), [("echo {{v}}", "a\0b"), ("echo $(({{v}}))", "a[$(id)]")])
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [("echo {{v}}", "a\0b"), ("echo $(({{v}}))", "a[$(id)]"), ("echo $((${n:-{{v}}}))", "a[$(id)]")],
+)
 def test_a_value_that_cannot_be_passed_safely_is_an_error(template, value):
     with pytest.raises(ToolError, match=r"^v "):
         render_command(template, {"v": value})
@@ -124,6 +128,8 @@ def test_a_value_that_cannot_be_passed_safely_is_an_error(template, value):
         ("echo '{{v}}", "closing '"),
         ("{{#if v}}x{{else}}$(x{{/if}}", r"closing \)"),
         ("cat <<{{v}}\nx", "delimiter"),
+        pytest.param("{{#if v}}" * 2000 + "{{/if}}" * 2000, "nested", id="deep choices"),
+        pytest.param("$(" * 2000 + ")" * 2000, "nested", id="deep substitutions"),
     ],
 )
 def test_a_malformed_template_is_refused(template, message):
