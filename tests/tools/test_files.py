@@ -124,6 +124,8 @@ def test_any_real_diff_turns_the_old_text_into_the_new(old, new, context):
         ("a", "@@ -1 +1 @@\n a\n+b\n", "a\nb"),
         ("a", "@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+b\n", "b\n"),
         ("a\n", "@@ -1 +1 @@\n-a\n+b\n\\ No newline at end of file\n", "b"),
+        ("a\nb\r", "@@ -1 +1 @@\n-a\n+c\n", "c\nb\r"),
+        ("a\nb\r\nc", "@@ -3 +2,0 @@\n-c\n", "a\nb"),
         ("-- a\nb\n", "@@ -1 +1 @@\n--- a\n+++ c\n@@ -2 +2 @@\n-b\n", "++ c\n"),
     ],
 )
@@ -137,6 +139,7 @@ def test_a_hunk_finds_its_place_and_keeps_the_files_line_ends(old, patch, new):
         ("@@ -9 +9 @@\n-x\n", "both at line 1 and at line 3"),
         ("@@ -2 +2 @@\n-y\n@@ -2 +2 @@\n-y\n", "overlaps"),
         ("@@ -9,0 +9 @@\n+z\n", "no context"),
+        pytest.param("@@\n-y\n" * 501, "not at their stated lines", id="too many to search for"),
         ("-x\n+y\n", "no hunks"),
         ("@@\n y\n", "changes nothing"),
         ("@@\n-y\nz\n", "begins with none"),

@@ -4,6 +4,7 @@ So counts are ignored. A hunk applies at its stated line, or else at the one pla
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fleet.toolkit.protocol import ToolError
@@ -11,7 +12,8 @@ from fleet.toolkit.protocol import ToolError
 _HUNK_HEADER = re.compile(r"@@(?:\s*-(\d{1,9}))?")
 # Strict, because removing the line "-- x" and adding "++ y" looks much the same.
 _FILE_HEADER = re.compile(r"^(?:--- (?:a/|/dev/null).*\n\+\+\+ .*\n@@|diff --git )", re.MULTILINE)
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_LINE_END = re.compile(r"(\r?\n)")
+_MOST_SEARCHES = 500  # each reads the whole file
 
 
 @dataclass(slots=True)
@@ -53,15 +55,17 @@ def parse_patch(patch: str) -> list[Hunk]:
 
 
 def apply_hunks(original: str, hunks: list[Hunk]) -> str:
-    lines = _LINE.findall(original)
-    texts = [line.removesuffix("\n").removesuffix("\r") for line in lines]
-    newline = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
-    ends_bare = bool(original) and not original.endswith("\n")
+    """Lines that stay keep their own endings, and new ones take that of the file's first line."""
+    *parts, unended = _LINE_END.split(original)
+    lines = list(zip(parts[::2], parts[1::2], strict=True))  # each a text and an ending
+    newline = lines[0][1] if lines else "\n"
+    ends_bare = bool(unended)
     if ends_bare:
-        lines[-1] += newline
+        lines.append((unended, newline))
 
-    placed = sorted((_place(hunk, number, texts), number, hunk) for number, hunk in enumerate(hunks, 1))
-    patched: list[str] = []
+    placer = _Placer([text for text, _ in lines])
+    placed = sorted((placer.place(hunk, number), number, hunk) for number, hunk in enumerate(hunks, 1))
+    patched: list[tuple[str, str]] = []
     position = 0
     for start, number, hunk in placed:
         if start < position:
@@ -70,43 +74,69 @@ def apply_hunks(original: str, hunks: list[Hunk]) -> str:
         position = start
         for sign, text in hunk.lines:
             if sign != "-":
-                patched.append(text + newline if sign == "+" else lines[position])
+                patched.append((text, newline) if sign == "+" else lines[position])
             position += sign != "+"
         if hunk.bare_ends and position == len(lines):
             ends_bare = hunk.bare_ends != "-"
-    result = "".join(patched + lines[position:])
-    return result.removesuffix("\n").removesuffix("\r") if ends_bare else result
+    patched += lines[position:]
+    if ends_bare and patched:
+        patched[-1] = (patched[-1][0], "")
+    return "".join(text + ending for text, ending in patched)
 
 
-def _place(hunk: Hunk, number: int, texts: list[str]) -> int:
-    """The index of the line at which the hunk begins."""
-    before, stated = hunk.before, hunk.stated_line
-    if not before:  # a hunk that only adds goes after its stated line
-        if not texts:
-            return 0
-        if stated is None or stated > len(texts):
-            raise ToolError(f"Hunk {number} has no context to place it by. Add some. Nothing was changed.")
-        return stated
-    if stated and texts[stated - 1 : stated - 1 + len(before)] == before:
-        return stated - 1
-    starts = _occurrences(before, texts) or _occurrences(
-        [text.rstrip() for text in before], [text.rstrip() for text in texts]
-    )
-    if len(starts) == 1:
-        return starts[0]
-    if starts:
+class _Placer:
+    """Finds where hunks belong among one file's lines."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self._texts = texts
+        self._exact = _joined(texts)
+        self._trimmed = _joined(map(str.rstrip, texts))
+        self._searches = 0
+
+    def place(self, hunk: Hunk, number: int) -> int:
+        """The index of the line at which the hunk begins."""
+        before, stated = hunk.before, hunk.stated_line
+        if not before:  # a hunk that only adds goes after its stated line
+            if not self._texts:
+                return 0
+            if stated is None or stated > len(self._texts):
+                raise ToolError(
+                    f"Hunk {number} has no context to place it by. Add some. Nothing was changed."
+                )
+            return stated
+        if stated and self._texts[stated - 1 : stated - 1 + len(before)] == before:
+            return stated - 1
+        match self._search(before):
+            case [start]:
+                return start
+            case [first, second]:
+                raise ToolError(
+                    f"Hunk {number} matches both at line {first + 1} and at line {second + 1}. "
+                    "Give the right line number or more context. Nothing was changed."
+                )
         raise ToolError(
-            f"Hunk {number} matches both at line {starts[0] + 1} and at line {starts[1] + 1}. "
-            "Give the right line number or more context. Nothing was changed."
+            f"Hunk {number} does not match the file. Read it and copy its lines exactly. Nothing was changed."
         )
-    raise ToolError(
-        f"Hunk {number} does not match the file. Read it and copy its lines exactly. Nothing was changed."
-    )
+
+    def _search(self, wanted: list[str]) -> list[int]:
+        """Spaces at the ends of lines count, unless nothing matches with them."""
+        self._searches += 1
+        if self._searches > _MOST_SEARCHES:
+            raise ToolError(
+                f"More than {_MOST_SEARCHES} hunks are not at their stated lines. "
+                "Give the right line numbers, or send fewer hunks. Nothing was changed."
+            )
+        exact = _first_two(_joined(wanted), self._exact)
+        return exact or _first_two(_joined(map(str.rstrip, wanted)), self._trimmed)
 
 
-def _occurrences(wanted: list[str], texts: list[str]) -> list[int]:
-    """Where the first two runs of those lines begin. Searching as text stays fast on repetitive files."""
-    needle, haystack = ("\n" + "\n".join(lines) + "\n" for lines in (wanted, texts))
-    first = haystack.find(needle) if texts else -1
+def _joined(texts: Iterable[str]) -> str:
+    """Lines with a break on each side. Searching them as one text stays fast on repetitive files."""
+    return "\n".join(["", *texts, ""])
+
+
+def _first_two(needle: str, haystack: str) -> list[int]:
+    """The indexes of the lines at which the first two matches begin."""
+    first = haystack.find(needle)
     offsets = (first, haystack.find(needle, first + 1)) if first >= 0 else ()
     return [haystack.count("\n", 0, offset) for offset in offsets if offset >= 0]
