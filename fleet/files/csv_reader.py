@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import NamedTuple
 
 from fleet.core.decoding import UNDECODED
 from fleet.core.limits import MAX_ROW_BYTES
@@ -36,6 +37,14 @@ _DELIMITERS = "\t,;|"
 _ONE_COLUMN = "\udcfe"  # a delimiter that no decoded text holds
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _QUOTING = 'Put the whole cell in quotes, and write each quote inside it twice ("").'
+
+
+class _Score(NamedTuple):
+    """How convincing a table a delimiter gives. Greater is better, and the first field counts most."""
+
+    has_known_name: bool
+    share_as_wide_as_header: float
+    minus_titles: int
 
 
 def csv_rows(source: Source, options: ReadOptions) -> Iterator[RawRow]:
@@ -114,10 +123,10 @@ def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) ->
             yield line
 
     parser = csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=spaced)
-    quotes_count, after_gap = True, False
+    honour_quotes, after_gap = True, False
     while (text := next(lines, None)) is not None:
         fault, held = None, []
-        cells = None if spaced else _simple_cells(text, delimiter, quotes_count=quotes_count)
+        cells = None if spaced else _simple_cells(text, delimiter, honour_quotes=honour_quotes)
         if cells is None:
             try:
                 cells = next(parser)
@@ -126,8 +135,8 @@ def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) ->
                 cells = text.rstrip("\r\n").split(delimiter)
                 if delimiter in ("\t", _ONE_COLUMN) and len(held) == 1:
                     pass  # a cell that merely starts with a quotation, from a program that quotes nothing
-                elif delimiter == "\t" and quotes_count:
-                    lines, held, quotes_count = chain(held[1:], lines), [text], False
+                elif delimiter == "\t" and honour_quotes:  # the same program: read on, taking quotes for text
+                    lines, held, honour_quotes = chain(held[1:], lines), [text], False
                     parser = csv.reader(feed(), parser.dialect)
                 elif len(held) > 1:
                     raise UnreadableFile(
@@ -143,10 +152,10 @@ def _rows(lines: Iterator[str], number: int, delimiter: str, *, spaced: bool) ->
         number += len(held) or 1
 
 
-def _simple_cells(text: str, delimiter: str, *, quotes_count: bool) -> list[str] | None:
+def _simple_cells(text: str, delimiter: str, *, honour_quotes: bool) -> list[str] | None:
     """Most lines have no quotes, or one pair around the last cell, and need no parser."""
     before, quote, after = text.partition('"')
-    if not (quote and quotes_count):
+    if not (quote and honour_quotes):
         return text.rstrip("\r\n").split(delimiter)
     inside, closing, ending = after.partition('"')
     cells = before.split(delimiter)
@@ -196,7 +205,7 @@ def _sniffed(opening: list[str], first_line: int, kind: str, options: ReadOption
     if kind == "tsv" and "\t" in scores:
         return "\t"
     named_alone = names_a_column(whole[header_index(whole, options)], options)
-    if not scores or (named_alone and not any(known for known, _, _ in scores.values())):
+    if not scores or (named_alone and not any(score.has_known_name for score in scores.values())):
         if not named_alone and kind not in ("csv", "tsv") and options.header_row is None:
             raise UnreadableFile(
                 f"This is neither JSON nor a table with a header. {SAY_HEADER}", whole[0].line
@@ -208,8 +217,8 @@ def _sniffed(opening: list[str], first_line: int, kind: str, options: ReadOption
         raise UnreadableFile(
             f"Both {quoted(best)} and {quoted(tied[0])} could part its cells. Say which with --delimiter."
         )
-    known, _, minus_titles = scores[best]
-    if minus_titles and not known and not _has_plain_title(tables[best], -minus_titles):
+    titles = -scores[best].minus_titles
+    if titles and not scores[best].has_known_name and not _has_plain_title(tables[best], titles):
         raise UnreadableFile(
             f"This line could be a title, or the header of one column whose cells hold {quoted(best)}. "
             "Give --header-row N for a title, or --delimiter none for one column.",
@@ -218,8 +227,8 @@ def _sniffed(opening: list[str], first_line: int, kind: str, options: ReadOption
     return best
 
 
-def _score(rows: list[Cells], options: ReadOptions) -> tuple[bool, float, int] | None:
-    """Best is a known name in the header, then rows as wide as it is, then the fewest titles above."""
+def _score(rows: list[Cells], options: ReadOptions) -> _Score | None:
+    """None if the rows are no table of several columns."""
     index = header_index(rows, options)
     header, below = rows[index], rows[index + 1 :]
     if len(header.cells) < 2:
@@ -228,7 +237,7 @@ def _score(rows: list[Cells], options: ReadOptions) -> tuple[bool, float, int] |
     fitting = sum(len(row.cells) == len(header.cells) for row in below) / len(below) if below else 0
     if (index or options.header_row == 0) and not known and fitting < 0.8:
         return None
-    return known, round(fitting, 1), -index
+    return _Score(known, round(fitting, 1), -index)
 
 
 def _has_plain_title(rows: list[Cells], index: int) -> bool:

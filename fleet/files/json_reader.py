@@ -58,6 +58,7 @@ def rows_under_key(source: Source, options: ReadOptions) -> Iterator[RawRow]:
 
 
 def _members(cursor: "_Cursor", wanted: str, prefix: str, lists_seen: list[str]) -> Iterator[RawRow]:
+    """The rows at the wanted path within the object that starts here. Notes the path of each list met."""
     cursor.take()
     while cursor.peek() == '"':
         path = prefix + cursor.value(ends_row=False).data

@@ -78,9 +78,9 @@ def _can_follow_titles(top: Sequence[Cells], index: int, options: ReadOptions) -
         return row.after_gap or widest_above == 1
     if widest_above != 1:
         return False
-    return (
-        (index == 1 or row.after_gap) if _is_heading(top[0]) else (index == 1 and top[0].cells[0].istitle())
-    )
+    if _is_heading(top[0]):
+        return index == 1 or row.after_gap
+    return index == 1 and top[0].cells[0].istitle()
 
 
 def _filled(row: Cells) -> int:
@@ -100,10 +100,13 @@ def looks_like_data(header: Cells, below: Sequence[Cells]) -> bool:
     is_long, is_sentence = len(cells[0].split()) > 3, cells[0].endswith((".", "?", "!"))
     # A survey's header has questions too, but seldom with only sentences under the first.
     has_prose_below = bool(below) and all(len(row.cells[0].split()) > 2 for row in below[:5])
-    if (is_long or is_sentence) if len(cells) == 1 else (is_long and is_sentence and has_prose_below):
+    if len(cells) == 1 and (is_long or is_sentence):
+        return True
+    if is_long and is_sentence and has_prose_below:
         return True
     if any(re.fullmatch(r"[^@\s]+@[^@\s]+\.\w+", cell[:200]) for cell in cells):
         return True
+    # "T-1" above "T-2" and "T-3" is an id, and not a name.
     shapes = [re.sub(r"\d+", "0", row.cells[0][:100]) for row in (header, *below[:3])]
     return "0" in shapes[0] and len(set(shapes)) == 1 and (bool(below) or shapes[0] == "0")
 
@@ -134,37 +137,45 @@ def records_of(rows: Iterator[Cells], options: ReadOptions, *, ragged: bool) -> 
     sample, rest = sample_of(rows)
     if not sample:
         return
-    if options.header_row == 0:
-        width = max(len(row.cells) for row in sample)
-        header = Cells(0, ["input"] if width == 1 else [f"column_{n + 1}" for n in range(width)])
-    else:
-        index = header_index(sample, options)
-        header, sample = sample[index], sample[index + 1 :]
-        _check_header(header, sample, options)
-        if options.header_row is None and (index or not names_a_column(header, options)):
-            titles = ", and what is above it for a title" if index else ""
-            shown = listed([cell.strip() for cell in header.cells if cell.strip()])
-            options.tell(
-                f"Took line {header.line} for the header ({shown}){titles}. If not, use --header-row."
-            )
-
+    header, sample = _header_and_rows(sample, options)
     names, unnamed = _column_names(header)
     width, last_name = len(names), header.cells[-1]
     first_names = {form.format(header.cells[0]) for form in ("{}", "\ufeff{}", '\ufeff"{}"')}
+    place = f"the header on line {header.line}" if header.line else "the table"
+    expected = f"{place} has {width} ({listed(names)})"
     for line, cells, fault, _ in chain(sample, rest):
-        if cells[-1] == last_name and width > 1 and cells[0] in first_names and cells[1:] == header.cells[1:]:
+        if cells[-1] == last_name and width > 1 and cells[0] in first_names and _repeats(header, cells):
             continue  # exports that were joined end to end
         if len(cells) < width and ragged:
             cells += [""] * (width - len(cells))
         if len(cells) != width and not fault:
-            fault = _misfit(cells, names, header.line)
+            fault = _misfit(cells, width, expected)
         data = dict(zip(names, cells, strict=False))
-        for name in unnamed:
-            if not data.get(name):
-                data.pop(name, None)
+        if unnamed:
+            data = {name: cell for name, cell in data.items() if cell or name not in unnamed}
         if fault:
             data |= {f"column_{n + 1}": cells[n] for n in range(width, min(len(cells), width + 100))}
         yield RawRow(line, data, fault)
+
+
+def _header_and_rows(sample: list[Cells], options: ReadOptions) -> tuple[Cells, list[Cells]]:
+    """Titles are dropped. A table with no header gets one that is made up, on line 0."""
+    if options.header_row == 0:
+        width = max(len(row.cells) for row in sample)
+        return Cells(0, ["input"] if width == 1 else [f"column_{n + 1}" for n in range(width)]), sample
+    index = header_index(sample, options)
+    header, below = sample[index], sample[index + 1 :]
+    _check_header(header, below, options)
+    if options.header_row is None and (index or not names_a_column(header, options)):
+        titles = ", and what is above it for a title" if index else ""
+        shown = listed([cell.strip() for cell in header.cells if cell.strip()])
+        options.tell(f"Took line {header.line} for the header ({shown}){titles}. If not, use --header-row.")
+    return header, below
+
+
+def _repeats(header: Cells, cells: list[str]) -> bool:
+    """The first cell is not compared, since it may have its file's byte-order mark."""
+    return len(cells) == len(header.cells) and cells[1:] == header.cells[1:]
 
 
 def _check_header(header: Cells, below: Sequence[Cells], options: ReadOptions) -> None:
@@ -188,7 +199,7 @@ def _check_header(header: Cells, below: Sequence[Cells], options: ReadOptions) -
         )
 
 
-def _column_names(header: Cells) -> tuple[list[str], list[str]]:
+def _column_names(header: Cells) -> tuple[list[str], set[str]]:
     """Every column's name, and those of them that were made up because the header has none."""
     given = [cell.strip() for cell in header.cells]
     while not given[-1]:
@@ -197,19 +208,19 @@ def _column_names(header: Cells) -> tuple[list[str], list[str]]:
     counts = Counter("id" if field_name(name) == "id" else name for name in names)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise UnreadableFile(f"Two columns are named {quoted(repeated[0])}. Rename one.", header.line)
-    return names, [name for name, cell in zip(names, given, strict=True) if not cell]
+    return names, {name for name, cell in zip(names, given, strict=True) if not cell}
 
 
-def _misfit(cells: list[str], names: list[str], header_line: int) -> str | None:
-    if len(cells) > len(names) and is_blank(cells[len(names) :]):
+def _misfit(cells: list[str], width: int, expected: str) -> str | None:
+    """The fault of a row of the wrong width. Blank cells past the last column are none."""
+    if len(cells) > width and is_blank(cells[width:]):
         return None
     remedy = (
         "Name every column, and quote any cell that holds the delimiter"
-        if len(cells) > len(names)
+        if len(cells) > width
         else "Keep the delimiters of empty cells, and quote any cell that holds a line break"
     )
-    header = f"the header on line {header_line}" if header_line else "the table"
     return (
-        f"The row has {len(cells)} cell{'s' * (len(cells) != 1)}, but {header} has {len(names)} "
-        f"({listed(names)}). {remedy}; or see --delimiter and --header-row."
+        f"The row has {len(cells)} cell{'s' * (len(cells) != 1)}, but {expected}. "
+        f"{remedy}; or see --delimiter and --header-row."
     )

@@ -19,6 +19,7 @@ _JSON_START = re.compile(r'\{\s*"|\[')
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?')
 # Only finds where JSON is. Values must be escaped even inside JSON that `parse_json` would refuse.
 _DECODER = json.JSONDecoder()
+_CUT_EVERY = 4096
 
 
 class Entries(Protocol):
@@ -45,7 +46,8 @@ def restore_json(vault: Entries, data: Json) -> Json:
     """Parsed JSON with every string restored, keys included."""
     if isinstance(data, dict):
         return {
-            restore(vault, k) if isinstance(k, str) else k: restore_json(vault, v) for k, v in data.items()
+            restore(vault, key) if isinstance(key, str) else key: restore_json(vault, item)
+            for key, item in data.items()
         }
     if isinstance(data, list | tuple):
         return [restore_json(vault, item) for item in data]
@@ -103,6 +105,7 @@ class Restorer:
         return self._let_go(self._held, len(self._held))
 
     def _let_go(self, text: str, cut: int) -> str:
+        """Restore up to the cut, or to the start of a mention that it would split, and hold the rest."""
         cut, found = max(cut, 1), list(_with_quotes(self._vault, text, 1))
         while found and found[-1].end > cut:
             cut = min(cut, found.pop().start)
@@ -122,6 +125,7 @@ def _with_quotes(vault: Entries, text: str, done: int = 0) -> Iterator[Mention]:
 
 
 def _restored(vault: Entries, text: str, found: list[Mention], quoting: Quoting, done: int = 0) -> str:
+    """The text from `done` on, with values for the mentions. `quoting` follows which are inside a string."""
     pieces: list[str] = []
     followed = done
     for mention in found:
@@ -155,13 +159,16 @@ def _json_within(text: str) -> Iterator[tuple[int, int]]:
     if _is_json(text):
         yield 0, len(text)
         return
-    position = 0
+    position = cut = 0
+    rest = text
     while opening := _JSON_START.search(text, position):
         start = opening.start()
+        if start - cut > _CUT_EVERY:  # an error counts the lines before it, and a cut copies those after it
+            cut, rest = start, text[start:]
         try:
-            position = start + _DECODER.raw_decode(text[start:])[1]
+            position = cut + _DECODER.raw_decode(rest, start - cut)[1]
         except json.JSONDecodeError as error:
-            position = start + max(error.pos, 1)
+            position = max(cut + error.pos, start + 1)
         except (ValueError, RecursionError):
             return
         else:

@@ -47,12 +47,12 @@ def _cut(text: str) -> list[str]:
 
 
 def _is_slow(read: Callable[[str], None], parts: list[str]) -> bool:
-    before = float("inf")
+    before, longest = float("inf"), max(1, *map(len, parts[1::2]))
     for length in LENGTHS:
-        length += random.randrange(length // 20)  # or a parser's cache could answer
-        text = "".join(
-            part * (length // len(part)) if n % 2 and part else part for n, part in enumerate(parts)
-        )
+        times = length // longest + random.randrange(
+            length // longest // 20 + 1
+        )  # or a parser's cache could answer
+        text = "".join(part * times if index % 2 else part for index, part in enumerate(parts))
         started = time.process_time()
         read(text)
         took = time.process_time() - started

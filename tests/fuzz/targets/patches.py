@@ -24,9 +24,9 @@ def read(text: str) -> None:
 
 
 def round_trip(text: str) -> None:
-    """A real diff turns the old text into the new. Added lines take the file's ending, so there is one kind."""
-    old, new = fields(text.replace("\r\n", "\n"), 2)
-    if old == new or "\r\n" in old + new:
+    """A real diff turns the old text into the new. No line ends in CR, which a patch does not carry."""
+    old, new = (re.sub(r"\r+$", "", field, flags=re.MULTILINE) for field in fields(text, 2))
+    if old == new:
         return
     if re.search(r"^-- (a/|/dev/null)", old, re.MULTILINE):  # removed, it reads as another file's header
         return

@@ -26,7 +26,8 @@ def read(text: str) -> None:
         open_tree(tree, FILE, log).json()
     else:
         assert log.problems
-    assert all(1 <= problem.line <= len(text.splitlines()) + 1 for problem in log.problems)
+    last_line = len(text.splitlines()) + 1
+    assert all(1 <= problem.line <= last_line for problem in log.problems)
 
 
 def round_trip(text: str) -> None:
