@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from fleet.core.plans import Route
+from fleet.core.suggestions import first_few
 from fleet.core.values import Json
 from fleet.views.terminal import harmless as harmless
 from fleet.views.terminal import say as say
@@ -30,8 +31,7 @@ def say_routes(routes: Iterable[Route]) -> None:
     """Where the jobs' words go."""
     names = sorted(str(route) for route in routes if route.provider != "mock")
     if names:
-        more = f" and {len(names) - _MOST_ROUTES:,} more" if len(names) > _MOST_ROUTES else ""
-        say(f"It uses {', '.join(names[:_MOST_ROUTES])}{more}.")
+        say(f"It uses {first_few(names, _MOST_ROUTES)}.")
 
 
 def print_json(data: Json) -> None:

@@ -87,13 +87,13 @@ class SpawnReviewer:
 @dataclass(frozen=True, slots=True)
 class Child:
     id: str
-    submitted: Submitted | None  # None for one that exists, and is retried
-    redefined: Redefined | None = None  # for such a one, if its parent follows a new definition
+    submitted: Submitted | None  # None for one that exists and is being retried
+    redefined: Redefined | None = None  # for a retried one, if its parent has a new definition
 
 
 @dataclass(frozen=True, slots=True)
 class Pace:
-    """How children are let loose. The store sees to it, so that the parent need not wake for each."""
+    """How many children run at once, and what a failure does. The store applies it, so the parent sleeps on."""
 
     concurrency: int | None = None
     on_failure: Literal["launch_no_more", "cancel_the_rest"] | None = None
@@ -118,7 +118,7 @@ class Park:
     until_ms: int | None = None
     note: str | None = None
     cancel_children: bool = False
-    give_up_ms: int | None = None  # it asks for its parked call back, and waits no longer than this
+    give_up_ms: int | None = None  # its provider batch is cancelled, and waited for until this time
 
 
 @dataclass(frozen=True, slots=True)

@@ -131,7 +131,7 @@ def _decide_sequence(run: SequenceState, attempt: Attempt) -> Action:
 
 
 def _decide_script(run: SteppedState, attempt: Attempt) -> Action:
-    """A script is one call, whose failure another attempt may mend."""
+    """A script is one call. If it fails, the next attempt runs it again."""
     if not attempt.rounds:
         return Append(CallPlanned(ToolCall("script", "script", "{}")))
     if (answer := attempt.rounds[-1][0].answer) and answer.is_error:

@@ -90,7 +90,7 @@ class ModelFailed:
     status: int | None = None  # of the HTTP response
     request_id: str | None = None  # the provider's
     too_long: bool = False  # for the model's context window
-    without: tuple[str, ...] = ()  # the optional parts that a provider batch has shown it must leave out
+    without: tuple[str, ...] = ()  # optional parts that a provider batch refused, to leave out next time
 
     @property
     def is_billed(self) -> bool:

@@ -103,9 +103,8 @@ def _modern(given: Schema) -> Schema:
     if isinstance(node.get("items"), list):
         node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
     for name, needs in dict(node.pop("dependencies", ())).items():
-        node.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[name] = (
-            needs
-        )
+        keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
+        node.setdefault(keyword, {})[name] = needs
     if "pattern" in node and not _compiles(node["pattern"]):
         del node["pattern"]
     if not all(map(_compiles, node.get("patternProperties", ()))):

@@ -90,7 +90,7 @@ def input_problem(job: Job, pipeline: Pipeline) -> str | None:
 class _Walk:
     run: PipelineState
     now_ms: int
-    started: dict[str, list[EarlierChild]] | None = None  # filled in, if it is given
+    started: dict[str, list[EarlierChild]] | None = None  # if given, collects the children passed
     outputs: dict[str, Json] = field(default_factory=dict)  # by stage, the latest last
     tool_results: dict[str, tuple[ToolNote, ...]] = field(default_factory=dict)
     previous: str | None = None  # the stage that the next one follows
@@ -104,7 +104,7 @@ class _Walk:
 
     def __post_init__(self) -> None:
         self.input = input_of(self.run.job, self.run.plan)
-        self.outputs.update(self.run.lineage.briefing.outputs)  # only a part is told any
+        self.outputs.update(self.run.lineage.briefing.outputs)  # empty unless the plan `is_part`
 
     @property
     def names(self) -> dict[str, Json]:

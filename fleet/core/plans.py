@@ -83,7 +83,7 @@ class ToolSpec:
     restore: bool = True
     prompt_snippet: str = ""
     asks: bool = False  # nothing runs: the call is a question, and a person's answer is its result
-    share: Share = "worker"  # of its MCP server; a release that would ignore it cannot read this
+    share: Share = "worker"  # who shares one connection to its MCP server
 
     @property
     def safe_to_repeat(self) -> bool:

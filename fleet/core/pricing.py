@@ -31,7 +31,7 @@ USUAL = Pricing()
 class Deadline:
     """The last quarter of the time, and at most two hours, is reserved for calls at the standard tier."""
 
-    recall_ms: int  # the reserve begins, and calls that a provider has are asked back
+    recall_ms: int  # the reserve begins, and calls in provider batches are cancelled
     give_up_ms: int  # half of it has gone, and they are waited for no longer
 
     @classmethod

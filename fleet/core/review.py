@@ -62,13 +62,12 @@ def _objection(run: SteppedState, reviewer: str, ended: ChildEnded) -> str | Non
     if contract and contract.rejection:
         return None
     verdict = said = reason = result.output
-    if isinstance(verdict, str) and (
-        chosen := meant(candidates(verdict), lambda data: isinstance(data, dict))
-    ):
+    found = candidates(verdict) if isinstance(verdict, str) else []
+    if chosen := meant(found, lambda data: isinstance(data, dict)):
         verdict = chosen.data
     if isinstance(verdict, dict):
         said = next((verdict[key] for key in ("approved", "verdict", "status", "pass") if key in verdict), "")
         reason = verdict.get("feedback") or verdict.get("reason") or verdict
-    return (
-        None if _APPROVAL.match(as_text(said)) else f"Reviewer {reviewer} did not approve: {as_text(reason)}"
-    )
+    if _APPROVAL.match(as_text(said)):
+        return None
+    return f"Reviewer {reviewer} did not approve: {as_text(reason)}"

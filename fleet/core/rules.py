@@ -79,7 +79,7 @@ def _record(agent: Agent, call: CallState) -> CallRecord:
 
 Rule: TypeAlias = Callable[[Turn], Nudge | Stop | None]
 
-_REMEMBERING = "memory-put"  # a write, but of nothing that a check could find fault with
+_MEMORY_PUT = "memory-put"  # a write that needs no check after it
 _ENGLISH = {
     "delivery": "You have described the work, but no tool call has succeeded. Do it now, with your tools.",
     "exploration": "You have only read so far. Read on if the task needs it; if you know enough, act or answer.",
@@ -135,7 +135,7 @@ def verify_before_done(turn: Turn) -> Nudge | Stop | None:
     """An agent that can check its work must do so after its last write."""
     if turn.answer is None:
         return None
-    work = (call for call in reversed(turn.calls) if call.ok and call.tool != _REMEMBERING)
+    work = (call for call in reversed(turn.calls) if call.ok and call.tool != _MEMORY_PUT)
     last = next((call for call in work if call.kind in ("write", "verify")), None)
     if last is None or last.kind == "verify" or not turn.has_tool("verify"):
         return None

@@ -16,7 +16,7 @@ from uuid import UUID
 
 from fleet.core.json_text import MAX_NESTING
 from fleet.core.limits import MAX_ROW_BYTES
-from fleet.core.suggestions import quoted
+from fleet.core.suggestions import first_few, quoted
 from fleet.core.values import Json, described, to_json, well_formed
 from fleet.errors import Refused
 
@@ -160,9 +160,7 @@ def _json_form(data: Any) -> object:
 
 
 def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = len(every) - _MOST_NAMES_LISTED
-    return ", ".join(map(quoted, every[:_MOST_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
+    return first_few(list(map(quoted, names)), _MOST_NAMES_LISTED)
 
 
 def wrong(field: str, found: Json, wanted: str) -> InvalidRow:

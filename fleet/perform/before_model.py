@@ -23,13 +23,13 @@ async def ask_before_model(context: Context[TurnState]) -> Sequence[Event]:
     for number, hook in enumerate(hooks):
         await context.host.save()
         records = CallsRecords(context, f"{run.id}:hook:{run.length}:{number}")
-        verdict = await ask(
-            hook, context.hook_event("before_model", input=run.job.input, records=Records(records))
-        )
+        event = context.hook_event("before_model", input=run.job.input, records=Records(records))
+        verdict = await ask(hook, event)
         if isinstance(verdict, Pause):
             return [*events, Paused(verdict.note)]
         if isinstance(verdict, str) and verdict.strip():
-            events += await _added(context, name_of(hook), await records.shielded(well_formed(verdict)))
+            text = await records.redacted_if_needed(well_formed(verdict))
+            events += await _added(context, name_of(hook), text)
     return [*events, Allowed("before_model")]
 
 

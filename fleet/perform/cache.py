@@ -7,29 +7,22 @@ from fleet.core.state import TurnState
 from fleet.core.usage import Usage
 from fleet.core.values import to_json
 from fleet.perform.context import Context
-from fleet.providers.phrasing import wire_for, written
 from fleet.providers.protocol import ModelRequest
 from fleet.providers.settings import ProviderSettings, is_credential
+from fleet.providers.translation import request_body, wire_for
 
 
 def cache_key(context: Context[TurnState], settings: ProviderSettings, request: ModelRequest) -> str | None:
     """It stands for all that the provider is sent, whatever the tier. None if the run uses no cache."""
     if not context.run.pricing.cache:
         return None
-    body = written(wire_for(settings), replace(request, tier="standard"), frozenset(), stream=False)
+    body = request_body(wire_for(settings), replace(request, tier="standard"), frozenset(), stream=False)
     # A gateway may choose its model by a header.
     headers = sorted(pair for pair in settings.headers.items() if not is_credential(pair[0]))
     # Fleet applies stop sequences and schemas itself where a wire has no field for them.
-    asked = [
-        settings.name,
-        settings.address,
-        settings.kind,
-        headers,
-        body,
-        request.stop,
-        request.output_schema,
-    ]
-    return context.host.cache_key(to_json([context.run.job.tenant, *asked]).encode())
+    asked = [body, request.stop, request.output_schema]
+    provider = [settings.name, settings.address, settings.kind, headers]
+    return context.host.cache_key(to_json([context.run.job.tenant, *provider, *asked]).encode())
 
 
 def may_be_served(run: TurnState, key: str) -> bool:

@@ -32,9 +32,8 @@ async def finished(context: Context, action: Finish) -> Finished:
         response = await context.restore(run.response) if isinstance(run, TurnState) else None
         notes = await _tool_notes(context) if run.lineage.reports_tools else ()
         if ruined := await ruined_in_answer(context):
-            own_warnings.insert(
-                0, f"The output has a placeholder that stands for no value: {listed(ruined)}."
-            )
+            warning = f"The output has a placeholder that stands for no value: {listed(ruined)}."
+            own_warnings.insert(0, warning)
     except PrivacyBlocked:  # the vault cannot be trusted, which is why the run is ending
         if ending.status == "succeeded":
             raise

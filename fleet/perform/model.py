@@ -32,13 +32,13 @@ from fleet.perform.view import shown
 from fleet.providers.billing import Terms
 from fleet.providers.directory import lacks_tier
 from fleet.providers.overflow import ran_into_window
-from fleet.providers.phrasing import plainer, read_batched, wire_for, written
 from fleet.providers.prices import Prices
 from fleet.providers.protocol import BatchOutcome, ModelReply, ModelRequest, Provider, ProviderError
 from fleet.providers.rate_limits import uncounted_tokens
 from fleet.providers.request_fields import for_free_text
 from fleet.providers.settings import ProviderSettings
 from fleet.providers.tokens import BYTES_PER_TOKEN, input_bounds, output_cap, unbounded
+from fleet.providers.translation import more_to_leave_out, read_batched, request_body, wire_for
 
 _GRACE_SECONDS = 5  # a provider keeps its own deadline, and knows better than we do what was sent
 _FLEX_SECONDS = 900  # what OpenAI's guide allows a call at that tier
@@ -75,9 +75,8 @@ async def call_model(context: Context[TurnState], route: Route) -> Step:
     key = cache_key(context, _settings_for(context, request), request)
     shared_key = key if key and may_be_served(context.run, key) else None
     if shared_key and (earlier := await context.host.cached(shared_key)):
-        return Step(
-            [*served(request, shared_key, earlier), *silent_cuts(context.run, request, earlier, likely)]
-        )
+        warnings = silent_cuts(context.run, request, earlier, likely)
+        return Step([*served(request, shared_key, earlier), *warnings])
     prices, asked = context.project.prices, Terms.asked_by(request)
     worst = None if unbounded(request) else prices.worst_case_nanos(route, most, cap, asked)
 
@@ -113,8 +112,8 @@ async def read_outcome(context: Context[TurnState], outcome: BatchOutcome) -> li
         reply = read_batched(settings, request, without, outcome)
     except ProviderError as error:
         failed = _failed(context, request, error)
-        if offer := plainer(wire_for(settings), request, without, error, stream=False):
-            return [replace(failed, kind="unanswered", without=tuple(sorted(offer)))]
+        if fewer := more_to_leave_out(wire_for(settings), request, without, error, stream=False):
+            return [replace(failed, kind="unanswered", without=tuple(sorted(fewer)))]
         # The batch went through, so the request is blamed. Otherwise it would be sent a hundred times.
         return [replace(failed, blame="request") if failed.kind == "overloaded" else failed]
     likely = input_bounds(request)[1]
@@ -125,9 +124,8 @@ async def read_outcome(context: Context[TurnState], outcome: BatchOutcome) -> li
 def _parked(context: Context[TurnState], request: ModelRequest) -> ParkedRequest:
     settings, without = _settings_for(context, request), context.run.without.get(request.route, frozenset())
     assert settings.kind != "mock"
-    return ParkedRequest(
-        settings.kind, to_json(written(wire_for(settings), request, without, stream=False)).encode()
-    )
+    body = request_body(wire_for(settings), request, without, stream=False)
+    return ParkedRequest(settings.kind, to_json(body).encode())
 
 
 def _settings_for(context: Context[TurnState], request: ModelRequest) -> ProviderSettings:
@@ -280,11 +278,9 @@ def _failed(context: Context, request: ModelRequest, error: ProviderError) -> Mo
     if usage:
         cost = context.project.prices.cost_nanos(request.route, usage, Terms.asked_by(request))
         usage = replace(usage, cost_nanos=cost, model_calls=1)
-    has_no_capacity = (
-        request.tier == "flex" and error.kind == "throttled" and "rate limit" not in str(error).lower()
-    )
+    is_busy = error.kind == "throttled" and "rate limit" not in str(error).lower()
     return ModelFailed(
-        "unanswered" if has_no_capacity else error.kind,
+        "unanswered" if is_busy and request.tier == "flex" else error.kind,
         context.project.secrets.text(str(error)),
         unconfirmed=error.maybe_billed and not usage,
         retry_after_ms=None if after is None else round(after * 1000),

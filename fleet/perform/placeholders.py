@@ -38,13 +38,15 @@ def with_notice(request: WireRequest) -> dict[str, Json]:
             return body
         first = messages[0]
         if isinstance(first, dict) and first.get("role") in ("system", "developer"):
-            return body | {"messages": [first | {"content": _told(first.get("content"))}, *messages[1:]]}
+            return body | {
+                "messages": [first | {"content": _with_notice_added(first.get("content"))}, *messages[1:]]
+            }
         return body | {"messages": [notice, *messages]}
     name = "system" if request.wire == "anthropic" else "instructions"
-    return body | {name: _told(body.get(name))}
+    return body | {name: _with_notice_added(body.get(name))}
 
 
-def _told(instructions: Json) -> Json:
+def _with_notice_added(instructions: Json) -> Json:
     if isinstance(instructions, list):
         return [*instructions, {"type": "text", "text": NOTICE}]
     return f"{instructions or ''}\n\n{NOTICE}".lstrip()

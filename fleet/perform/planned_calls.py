@@ -1,6 +1,7 @@
 """The calls that no model asks for. PlanCall makes a sequence's from its steps, and a script is one call."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -63,11 +64,9 @@ class ScriptTool:
 
     async def call(self, arguments: dict[str, Json], context: ToolContext) -> Json:
         project, script = self._context.project, self._script
+        program = _PROGRAMS.get(script.runtime) or _python(script, project.root)
         done = await run_command(
-            [
-                _PROGRAMS.get(script.runtime) or _python(script, project.root),
-                str(project.root / script.script),
-            ],
+            [program, str(project.root / script.script)],
             cwd=self._context.operators_folder(),
             timeout_seconds=script.timeout_seconds,
             stdin=to_json(await self._standard_input()),
@@ -94,17 +93,9 @@ class ScriptTool:
         as_yaml = (
             given if isinstance(given, str) else yaml.safe_dump(given, allow_unicode=True, sort_keys=False)
         )
-        packs = [
-            {
-                "name": pack.name,
-                "sections": [{"title": title, "content": text} for title, text in pack.inline],
-            }
-            for pack in briefing.packs
-        ]
+        packs = [_pack(pack.name, pack.inline) for pack in briefing.packs]
         if files:
-            packs.append(
-                {"name": "files", "sections": [{"title": p, "content": t} for p, t in files.items()]}
-            )
+            packs.append(_pack("files", files.items()))
         sections = {
             "additional_context": as_yaml if briefing.with_input else None,
             "previous_outputs": briefing.outputs,
@@ -118,3 +109,7 @@ class ScriptTool:
         }
         told = {name: section for name, section in sections.items() if section}
         return told | {"input": given} if briefing.own_input else told
+
+
+def _pack(name: str, sections: Iterable[tuple[str, str]]) -> dict[str, Json]:
+    return {"name": name, "sections": [{"title": title, "content": text} for title, text in sections]}

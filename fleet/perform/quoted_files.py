@@ -17,11 +17,10 @@ _MOST_FILE_BYTES = 200_000  # of all the files that are quoted
 async def read_files(context: Context) -> dict[str, str]:
     """Their texts, by heading."""
     briefing = context.run.lineage.briefing
-    if not (briefing.repo_files or briefing.repo_structure or any(pack.files for pack in briefing.packs)):
+    wants_workspace = briefing.repo_files or briefing.repo_structure
+    if not (wants_workspace or any(pack.files for pack in briefing.packs)):
         return {}
-    folder = (
-        context.workspace() if briefing.repo_files or briefing.repo_structure else context.operators_folder()
-    )
+    folder = context.workspace() if wants_workspace else context.operators_folder()
     files = await in_thread(_read_files, folder, context.operators_folder(), briefing)
     return {path: context.project.secrets.text(text) for path, text in files.items()}
 

@@ -32,13 +32,13 @@ class CallsRecords:
         self._has_read_personal = False
 
     async def get(self, key: str, version: int | None) -> Record | None:
-        stored = await self._read(_name("key", key), _whole("version", version, 1))
+        stored = await self._read(_name("key", key), _whole_number("version", version, 1))
         return stored.record if stored else None
 
     async def put(
         self, key: str, value: Json, expected_version: int | None, related: Sequence[str]
     ) -> Record:
-        value, expected = _storable(value), _whole("expected_version", expected_version, 0)
+        value, expected = _storable(value), _whole_number("expected_version", expected_version, 0)
         others = await self._existing([related] if isinstance(related, str) else related)
 
         def changed(record: Record) -> Record:
@@ -68,7 +68,7 @@ class CallsRecords:
         found: list[Record] = []
         async for stored in self._store.search(words):
             if self._may_see(stored):
-                found.append(await self._taken(stored))
+                found.append(await self._enter_in_vault(stored))
             if len(found) == limit:
                 break
         return found
@@ -80,7 +80,7 @@ class CallsRecords:
             await self._store.delete(key)
         return exists
 
-    async def shielded(self, result: Json) -> Json:
+    async def redacted_if_needed(self, result: Json) -> Json:
         """The call's result. A run that masks nothing is still not shown what a record's writer masked."""
         if self._has_read_personal and not hides(self._context.run.privacy):
             return await self._context.mask(result, "redact")
@@ -112,14 +112,14 @@ class CallsRecords:
                 f"That record is only for jobs classified {stored.classification}. Use another key."
             )
         if stored:
-            await self._taken(stored)
+            await self._enter_in_vault(stored)
         return stored
 
     def _may_see(self, stored: StoredRecord) -> bool:
         """Or its content could reach a provider that its writer's classification rules out."""
         return stored.classification in (None, self._context.run.job.classification)
 
-    async def _taken(self, stored: StoredRecord) -> Record:
+    async def _enter_in_vault(self, stored: StoredRecord) -> Record:
         if stored.personal:
             self._has_read_personal, vault = True, await self._context.host.vault()
             for text, kind in stored.personal.items():
@@ -134,7 +134,7 @@ class CallsRecords:
         return {text[start:end]: kind for start, end, kind in vault.find(Plain(text))} if vault.size else {}
 
     async def _existing(self, keys: Sequence[str]) -> list[str]:
-        _require_few(len(keys))
+        _check_link_count(len(keys))
         names = [_name("key", key) for key in keys]
         for name in names:
             if await self._read(name) is None:
@@ -145,11 +145,11 @@ class CallsRecords:
 def _linked(record: Record, relation: str, others: Sequence[str]) -> Record:
     keys = tuple(dict.fromkeys([*record.links.get(relation, ()), *others]))
     links = record.links | ({relation: keys} if keys else {})
-    _require_few(sum(map(len, links.values())))
+    _check_link_count(sum(map(len, links.values())))
     return replace(record, links=links)
 
 
-def _require_few(links: int) -> None:
+def _check_link_count(links: int) -> None:
     if links > MAX_LINKS:
         raise Refused(f"A record has at most {MAX_LINKS} links. Link from the other records.")
 
@@ -160,7 +160,7 @@ def _name(what: str, text: object) -> str:
     return well_formed(text)
 
 
-def _whole(what: str, number: object, least: int) -> int | None:
+def _whole_number(what: str, number: object, least: int) -> int | None:
     if number is None or (type(number) is int and number >= least):
         return number
     raise Refused(f"{what} is {described(number)}. It must be a whole number from {least} up.")

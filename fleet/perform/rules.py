@@ -11,14 +11,14 @@ async def apply_rules(context: Context) -> Nudged | Halted | Allowed | None:
     run = context.run
     if not isinstance(run, TurnState) or run.current_attempt.vetted or run.job.request:
         return None
-    turn, users = Turn(run.plan, run.current_attempt), context.project.extensions.rules
+    turn, own_rules = Turn(run.plan, run.current_attempt), context.project.extensions.rules
     for name in run.plan.rules:
         verdict: object
-        if name in BUILT_IN and name not in users:
+        if name in BUILT_IN and name not in own_rules:
             verdict = BUILT_IN[name](turn)
         else:
             await context.host.save()
-            verdict = await ask(context.function("rule", users, name), turn)
+            verdict = await ask(context.function("rule", own_rules, name), turn)
         match verdict:
             case Nudge(text):
                 return Nudged(name, text)
@@ -28,4 +28,4 @@ async def apply_rules(context: Context) -> Nudged | Halted | Allowed | None:
                 continue
             case _:
                 return Halted("error", f"Rule {name} must return fleet.Nudge, fleet.Stop or None.")
-    return Allowed("rules") if users.keys() & run.plan.rules else None
+    return Allowed("rules") if own_rules.keys() & run.plan.rules else None

@@ -30,9 +30,7 @@ def silent_cuts(
     if reply.stop not in ("answered", "tool_calls"):
         return []
     counted, signs = reply.usage.input_tokens, []
-    is_low = (
-        _SMALLEST_WINDOW <= counted < _MARGIN * likely_tokens
-    )  # which spares most calls the count of words
+    is_low = _SMALLEST_WINDOW <= counted < _MARGIN * likely_tokens  # first, since counting words is slow
     if is_low and counted < _MARGIN * _fewest_tokens(request):
         signs.append(_CUT_REQUEST)
     if reply.stop == "answered" and not reply.estimated and _fills(reply, output_cap(request)):

@@ -84,13 +84,11 @@ async def call_tools(context: Context[SteppedState], calls: Sequence[CallState])
 
     first = admitted[0]  # a call that needs a permit runs alone
     step = Step(
-        facts, [ToolCalled(one.call.number) for one in admitted], run_all, _longest(context, admitted)
+        facts, [ToolCalled(one.call.number) for one in admitted], run_all, _most_seconds(context, admitted)
     )
     if name := _memo_name(context, first.spec, first.arguments):
-        step.need, step.memo = (
-            f"once:{name}",
-            (name, Memo(_call_name(context, first.call), context.host.now_ms())),
-        )
+        step.need = f"once:{name}"
+        step.memo = name, Memo(_call_id(context, first.call), context.host.now_ms())
     elif first.spec.rpm or first.spec.max_concurrency:
         step.need = f"tool:{first.spec.name}"
     return step
@@ -111,14 +109,14 @@ def _seconds(context: Context[SteppedState], spec: ToolSpec) -> float | None:
     return tightest(spec.timeout_seconds, context.run.seconds_left if spec.safe_to_repeat else None)
 
 
-def _longest(context: Context[SteppedState], admitted: Sequence[Admitted]) -> float | None:
+def _most_seconds(context: Context[SteppedState], admitted: Sequence[Admitted]) -> float | None:
     limits = [_seconds(context, one.spec) for one in admitted]
     hooks = seconds_for(context.run.plan.hooks.post_tool)
     hooks += HOOK_SECONDS * len(context.project.extensions.hooks.get("after_tool", ()))
     return None if None in limits else max(filter(None, limits), default=0) + hooks
 
 
-def _call_name(context: Context, call: CallState) -> str:
+def _call_id(context: Context, call: CallState) -> str:
     return f"{context.run.id}:{call.number}"
 
 
@@ -132,7 +130,7 @@ def _memo_name(context: Context, spec: ToolSpec, arguments: dict[str, Json]) -> 
 
 def _remember(context: Context, name: str | None, call: CallState, result: tuple[Json] | None) -> None:
     if name:
-        context.host.remember(name, result and Memo(_call_name(context, call), context.host.now_ms(), result))
+        context.host.remember(name, result and Memo(_call_id(context, call), context.host.now_ms(), result))
 
 
 async def _recalled(context: Context, one: Admitted, name: str) -> list[Event] | None:
@@ -142,13 +140,10 @@ async def _recalled(context: Context, one: Admitted, name: str) -> list[Event] |
         return None
     if memo.result:
         return await answered(context, one.call, memo.result[0], ran=False)
-    if memo.call == _call_name(context, one.call) or one.spec.safe_to_repeat or one.call.may_repeat:
+    if memo.call == _call_id(context, one.call) or one.spec.safe_to_repeat or one.call.may_repeat:
         return None
-    return [
-        ToolInterrupted(
-            one.call.number, f"Call {memo.call} had the same arguments, and its outcome is unknown."
-        )
-    ]
+    error = f"Call {memo.call} had the same arguments, and its outcome is unknown."
+    return [ToolInterrupted(one.call.number, error)]
 
 
 async def _run(context: Context[SteppedState], one: Admitted) -> list[Event]:
@@ -159,7 +154,7 @@ async def _run(context: Context[SteppedState], one: Admitted) -> list[Event]:
 
     context.observe("tool_start", tool=spec.name, arguments=one.arguments)
     seconds, is_error = _seconds(context, spec), False
-    records = CallsRecords(context, _call_name(context, call))
+    records = CallsRecords(context, _call_id(context, call))
     deadline = asyncio.timeout(None if seconds is None else seconds + _GRACE_SECONDS)
     try:
         async with deadline:
@@ -184,7 +179,7 @@ async def _run(context: Context[SteppedState], one: Admitted) -> list[Event]:
         return await _delegated(context, call, result)
     if isinstance(result, Checklist) and isinstance(context.run, TurnState):
         return planned(context.run, call, result)
-    result = await records.shielded(result)
+    result = await records.redacted_if_needed(result)
     _remember(context, memo_name, call, None if is_error else (result,))
     context.observe("tool_end", tool=spec.name, arguments=one.arguments, result=result, is_error=is_error)
     notes, pauses = await _after_hooks(context, one, result, is_error)
@@ -208,7 +203,7 @@ def _tool_context(context: Context, one: Admitted, seconds: float | None, record
     return ToolContext(
         tenant=run.job.tenant,
         run_id=run.id,
-        idempotency_key=_call_name(context, one.call),
+        idempotency_key=_call_id(context, one.call),
         input=run.job.input,
         scopes=run.scopes,
         secrets=one.secrets,
@@ -228,13 +223,11 @@ async def _delegated(context: Context, call: CallState, spawn: Delegation) -> li
     already = sum(len(other.delegated.inputs) for other in run.calls if other.delegated)
     subagents = run.plan.subagents if isinstance(run, TurnState) else ()
     names, what = (subagents, "subagent") if spawn.kind == "agent" else (run.plan.pipelines, "pipeline")
-    if spawn.pipeline not in names:
-        allowed = ", ".join(names) or "none"
-        refusal: str | None = (
-            f"There is no {what} {excerpt(spawn.pipeline, 100)!r} that you may run. You may run: {allowed}."
-        )
-    else:
+    if spawn.pipeline in names:
         refusal = children.refusal(run, len(spawn.inputs), already, f"{what}s")
+    else:
+        asked, allowed = excerpt(spawn.pipeline, 100), ", ".join(names) or "none"
+        refusal = f"There is no {what} {asked!r} that you may run. You may run: {allowed}."
     if refusal or not spawn.inputs:
         return await answered(context, call, refusal or [], is_error=refusal is not None)
     return [ToolDelegated(call.number, spawn.pipeline, spawn.inputs, spawn.wait, spawn.as_list, spawn.kind)]

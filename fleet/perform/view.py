@@ -118,9 +118,8 @@ def shortened(attempt: Attempt, max_bytes: Mapping[int, int], start: int = 0) ->
         if passage.reference in max_bytes and not attempt.view.task_length <= passage.position < start:
             message = messages[passage.position]
             parts = list(message.parts)
-            parts[passage.index] = _with_text(
-                parts[passage.index], passage.cut_to(max_bytes[passage.reference])
-            )
+            text = passage.cut_to(max_bytes[passage.reference])
+            parts[passage.index] = _with_text(parts[passage.index], text)
             messages[passage.position] = replace(message, parts=tuple(parts))
     return messages
 
@@ -146,11 +145,7 @@ def shown(attempt: Attempt, view: View) -> list[Message]:
 def _never_summarised(attempt: Attempt, view: View) -> list[Message]:
     """Of the rounds that were summarised, in their order."""
     replaced = range(view.task_length, view.summarised)
-    kept = {
-        position: attempt.transcript[position]
-        for position in replaced
-        if _is_users(attempt.transcript[position])
-    }
+    kept = {at: attempt.transcript[at] for at in replaced if _is_from_user(attempt.transcript[at])}
     candidates = [passage for passage in passages(attempt) if passage.position in replaced]
     for passage in kept_whole(candidates, view.budget_at_summary):
         text = passage.shown
@@ -162,7 +157,7 @@ def _never_summarised(attempt: Attempt, view: View) -> list[Message]:
     return [kept[position] for position in sorted(kept)]
 
 
-def _is_users(message: Message) -> bool:
+def _is_from_user(message: Message) -> bool:
     return message.role == "user" and any(
         isinstance(part, Text) and part.trust == "user" for part in message.parts
     )

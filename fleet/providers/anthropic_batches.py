@@ -71,10 +71,8 @@ class AnthropicBatches(BatchApi):
 
     def _remote(self, batch: Body) -> RemoteBatch:
         """Its `results_url` is not followed, since that could carry the key to another host."""
-        phase, answered = (
-            _PHASES.get(batch["processing_status"], "running"),
-            batch["request_counts"]["succeeded"],
-        )
+        phase = _PHASES.get(batch["processing_status"], "running")
+        answered = batch["request_counts"]["succeeded"]
         return RemoteBatch(batch["id"], phase, answered, (f"{self._path_of(batch['id'])}/results",))
 
     def _outcome(self, line: Body) -> BatchOutcome:

@@ -82,7 +82,20 @@ class AnthropicMessages:
         return _MessageGatherer(on_delta)
 
     def usage(self, body: Body) -> Usage | None:
-        return _usage(body.get("usage"))
+        """Here `input_tokens` leaves out what was read from the cache or written to it."""
+        usage: Json = body.get("usage")
+        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        total = count(usage, "input_tokens") + read + written
+        if not total or usage.get("output_tokens") is None:
+            return None
+        return Usage(
+            total,
+            count(usage, "output_tokens"),
+            read,
+            written,
+            count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+            count(usage, "output_tokens_details", "thinking_tokens"),
+        )
 
     def read(self, body: Body) -> Reading:
         reason, content = body.get("stop_reason"), body["content"] or []
@@ -91,7 +104,7 @@ class AnthropicMessages:
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         stop, parts = stop_of(reason), [_part(block) for block in blocks]
         explanation = (body.get("stop_details") or {}).get("explanation")
-        return Reading(parts, stop, explanation or reason, _usage(body.get("usage")))
+        return Reading(parts, stop, explanation or reason, self.usage(body))
 
 
 def _thinking(request: ModelRequest, summarised: bool) -> Body | None:
@@ -145,22 +158,6 @@ def _part(block: Body) -> Part:
     return Opaque(block)
 
 
-def _usage(usage: Json) -> Usage | None:
-    """Here `input_tokens` leaves out what was read from the cache or written to it."""
-    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    total = count(usage, "input_tokens") + read + written
-    if not total or usage.get("output_tokens") is None:
-        return None
-    return Usage(
-        total,
-        count(usage, "output_tokens"),
-        read,
-        written,
-        count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
-        count(usage, "output_tokens_details", "thinking_tokens"),
-    )
-
-
 class _MessageGatherer(Gatherer):
     """Servers that translate from another API give several blocks one index, and send deltas to the wrong block."""
 
@@ -187,11 +184,8 @@ class _MessageGatherer(Gatherer):
                 self._message.update(event["delta"])
                 # Counts are running totals, and a null one has not changed.
                 counts = {name: n for name, n in (event.get("usage") or {}).items() if n is not None}
-                self._message["usage"] = {
-                    **(self._message.get("usage") or {}),
-                    "output_tokens": None,
-                    **counts,
-                }
+                earlier = self._message.get("usage") or {}
+                self._message["usage"] = {**earlier, "output_tokens": None, **counts}
             case "error":
                 raise ErrorInReply(event)
 

@@ -19,7 +19,6 @@ from fleet.providers.bodies import Body, UnusableReply, decode
 from fleet.providers.failures import Failures
 from fleet.providers.headers import request_id
 from fleet.providers.openai_batches import OpenAIBatches
-from fleet.providers.phrasing import MALFORMED, plainer, reply_to, wire_for, written
 from fleet.providers.protocol import (
     OLD_REASONING,
     ModelReply,
@@ -31,6 +30,7 @@ from fleet.providers.protocol import (
 from fleet.providers.rate_limits import advertised
 from fleet.providers.settings import ProviderSettings
 from fleet.providers.tokens import output_cap
+from fleet.providers.translation import MALFORMED, more_to_leave_out, reply_to, request_body, wire_for
 from fleet.providers.transport import Transport, error_body, events
 from fleet.providers.wire import ErrorInReply, Reading
 
@@ -85,13 +85,13 @@ class RemoteProvider:
         stream = is_watched or output_cap(request) > wire.longest_plain_reply
         while True:
             try:
-                sent = written(wire, request, without, stream=stream)
+                sent = request_body(wire, request, without, stream=stream)
                 body, reading = await self._exchange(sent, stream, on_delta, receipt)
                 break
             except ProviderError as error:
-                if (offer := plainer(wire, request, without, error, stream=stream)) is None:
+                if (fewer := more_to_leave_out(wire, request, without, error, stream=stream)) is None:
                     raise
-                without = offer
+                without = fewer
         if (declined := without - {OLD_REASONING}) != known:
             self._declined[key] = declined
         reply = reply_to(request, reading, body, without)

@@ -12,8 +12,8 @@ import httpx2
 from fleet.core.values import Json
 from fleet.providers.bodies import Body, UnusableReply, arguments_text, decode
 from fleet.providers.failures import Failures
-from fleet.providers.phrasing import MALFORMED
 from fleet.providers.protocol import BatchOutcome, ProviderError
+from fleet.providers.translation import MALFORMED
 from fleet.providers.transport import Transport, error_body, lines
 
 Phase: TypeAlias = Literal["checking", "running", "cancelling", "ended", "rejected"]

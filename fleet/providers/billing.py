@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
+from fleet.core.units import NANOS_PER_DOLLAR
 from fleet.core.values import Json, to_json
 from fleet.providers.protocol import ModelRequest
 
@@ -61,7 +62,7 @@ def reported_nanos(reply: Mapping[str, Json]) -> int | None:
     dollars = usage.get("cost") or usage.get("estimated_cost")
     if type(dollars) not in (int, float) or not 0 < dollars < 10**6 or usage.get("is_byok"):  # type: ignore[operator]
         return None
-    return math.ceil(Decimal(str(dollars)) * 10**9)
+    return math.ceil(Decimal(str(dollars)) * NANOS_PER_DOLLAR)
 
 
 def _usage(reply: Mapping[str, Json]) -> Mapping[str, Json]:

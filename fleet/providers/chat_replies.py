@@ -64,9 +64,8 @@ def read_usage(usage: Json) -> Usage | None:
         or count(usage, "prompt_cache_hit_tokens")
         or count(usage, "cache_read_input_tokens")
     )
-    written = count(usage, "prompt_tokens_details", "cache_write_tokens") or count(
-        usage, "cache_creation_input_tokens"
-    )
+    written = count(usage, "prompt_tokens_details", "cache_write_tokens")
+    written = written or count(usage, "cache_creation_input_tokens")
     if read + written > prompt:  # a gateway passed on Anthropic's count, which leaves the cache out
         prompt += read + written
     reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
@@ -76,9 +75,8 @@ def read_usage(usage: Json) -> Usage | None:
 def _reason(choice: Body) -> str | None:
     """A gateway may say `stop` where the model's own reason was a bad one."""
     native = choice.get("native_finish_reason")
-    reason = (
-        native if stop_of(native) in ("truncated", "refused", "no_answer") else choice.get("finish_reason")
-    )
+    is_bad = stop_of(native) in ("truncated", "refused", "no_answer")
+    reason = native if is_bad else choice.get("finish_reason")
     return str(reason) if reason else None
 
 
@@ -191,11 +189,8 @@ class CompletionGatherer(Gatherer):
         for name, piece in texts.items():
             if piece:
                 self._pieces[name].append(piece)
-        if (
-            thinking := texts["reasoning_content"]
-            or texts["reasoning"]
-            or _parts_of_type(content, "thinking")
-        ):
+        thinking = texts["reasoning_content"] or texts["reasoning"] or _parts_of_type(content, "thinking")
+        if thinking:
             self._on_delta("thinking", thinking)
         if texts["content"]:
             self._inline.add(texts["content"])

@@ -30,11 +30,8 @@ class OpenAIBatches(BatchApi):
     most_calls = 50_000
 
     def line(self, request_id: str, body: bytes) -> bytes:
-        head = b'{"custom_id":"%b","method":"POST","url":"%b"' % (
-            request_id.encode(),
-            self._endpoint.encode(),
-        )
-        return b'%b,"body":%b}\n' % (head, body)
+        fields = request_id.encode(), self._endpoint.encode(), body
+        return b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n' % fields
 
     async def prepare(self, label: str, requests: Sequence[bytes]) -> str:
         """The mark is the uploaded file's id and time."""

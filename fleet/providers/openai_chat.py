@@ -64,7 +64,7 @@ class OpenAIChat:
         messages: list[Body] = [{"role": "system", "content": transcript.system}] if transcript.system else []
         for turn in transcript.turns:
             messages += _user(turn) if isinstance(turn, UserTurn) else [_assistant(turn)]
-        _supply_what_is_demanded(messages, without)
+        _fill_in_for_strict_servers(messages, without)
         if "claude" in request.route.model and "cache_control" not in without:
             _mark_for_caching(messages, request, transcript)
         body = {"model": request.route.model, "messages": messages, self._cap(without): request.max_tokens}
@@ -108,7 +108,7 @@ class OpenAIChat:
         return self._cap_field or ("max_completion_tokens" if newer else "max_tokens")
 
 
-def _supply_what_is_demanded(messages: list[Body], without: frozenset[str]) -> None:
+def _fill_in_for_strict_servers(messages: list[Body], without: frozenset[str]) -> None:
     for message in messages:
         calls = message.get("tool_calls", ())
         if "unsigned_calls" in without and calls:
@@ -149,10 +149,8 @@ def _input(part: Text | Attachment) -> Body:
         return {"type": "text", "text": part.text}
     if isinstance(part, Document):
         return {"type": "file", "file": {"filename": part.name, "file_data": part.url}}
-    return {
-        "type": "image_url",
-        "image_url": {"url": part.url, **({"detail": part.detail} if part.detail else {})},
-    }
+    detail = {"detail": part.detail} if part.detail else {}
+    return {"type": "image_url", "image_url": {"url": part.url, **detail}}
 
 
 def _assistant(turn: AssistantTurn) -> Body:
@@ -163,10 +161,7 @@ def _assistant(turn: AssistantTurn) -> Body:
         elif isinstance(part, ToolCall):
             # Servers parse old arguments to fill in their template, and fail on broken ones.
             arguments = "{}" if arguments_object(part.arguments) is None else part.arguments
-            call = {
-                "id": part.id,
-                "type": "function",
-                "function": {"name": part.name, "arguments": arguments},
-            }
-            message.setdefault("tool_calls", []).append({**call, **(part.native or {})})
+            function = {"name": part.name, "arguments": arguments}
+            call = {"id": part.id, "type": "function", "function": function, **(part.native or {})}
+            message.setdefault("tool_calls", []).append(call)
     return message

@@ -80,10 +80,19 @@ class OpenAIResponses:
         return _ResponseGatherer(on_delta)
 
     def usage(self, body: Body) -> Usage | None:
-        return _usage(body.get("usage"))
+        usage: Json = body.get("usage")
+        if not count(usage, "input_tokens") or usage.get("output_tokens") is None:
+            return None
+        return Usage(
+            count(usage, "input_tokens"),
+            count(usage, "output_tokens"),
+            count(usage, "input_tokens_details", "cached_tokens"),
+            count(usage, "input_tokens_details", "cache_write_tokens"),
+            reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+        )
 
     def read(self, body: Body) -> Reading:
-        status, output, usage = body.get("status"), body["output"] or [], _usage(body.get("usage"))
+        status, output, usage = body.get("status"), body["output"] or [], self.usage(body)
         if status == "failed":
             raise ErrorInReply(body)
         final = any(item.get("phase") == "final_answer" for item in output)
@@ -144,18 +153,6 @@ def _part(item: Body, has_final_answer: bool) -> Part:
         "".join(b.get("text") or "" for b in _blocks(item) if b.get("type") != "reasoning_text")
     )
     return Text(text, "external", "model", other_fields(item, "type", "role", "content"))
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not count(usage, "input_tokens") or usage.get("output_tokens") is None:
-        return None
-    return Usage(
-        count(usage, "input_tokens"),
-        count(usage, "output_tokens"),
-        count(usage, "input_tokens_details", "cached_tokens"),
-        count(usage, "input_tokens_details", "cache_write_tokens"),
-        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
-    )
 
 
 class _ResponseGatherer(Gatherer):

@@ -148,10 +148,8 @@ class Prices:
         )
 
     def how_to_price(self, route: Route, asked: Terms = _BY_DEFAULT) -> str:
-        tier, rates = (
-            self._likely_tier(route, asked),
-            "input: 2, output: 10, cache_read: 0.2, cache_write: 2.5",
-        )
+        tier = self._likely_tier(route, asked)
+        rates = "input: 2, output: 10, cache_read: 0.2, cache_write: 2.5"
         what = f"Model {route.model} of provider {route.provider} has no known price"
         if tier not in (STANDARD, *TIERS):
             return f"{what} in the tier {tier!r}. Under a money limit, ask for one of {', '.join(TIERS)}, or none."
@@ -231,7 +229,7 @@ def _listed(
             return None
         slots.append(slots[-1] if previous and vars(price) == vars(previous) else _bands(price))
         previous = price
-    if long_cache and listed.model.id.startswith("gpt-"):  # the list has no rate for it, but notes it as this
+    if long_cache and listed.model.id.startswith("gpt-"):  # the list gives this rate only in a note
         slots = [[band._replace(cache_write=2 * band.input) for band in bands] for bands in slots]
     in_region = settings and settings.cloud == "vertex" and settings.region != "global"
     if in_region and is_claude and not _BEFORE_REGIONAL.match(listed.model.id):

@@ -191,11 +191,8 @@ class _Writer:
             return self._object(node, path, depth)
         form = {"type": kind}
         for name in _CONSTRAINTS.get(kind, ()):
-            if (
-                name in node
-                and name in self._constraints
-                and (kept := self._kept(name, node[name])) is not None
-            ):
+            is_enforced = name in node and name in self._constraints
+            if is_enforced and (kept := self._kept(name, node[name])) is not None:
                 form[name] = kept
         if kind == "array":
             items = [*node.get("prefixItems", ()), *([node["items"]] if node.get("items") else ())]

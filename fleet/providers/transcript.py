@@ -41,7 +41,7 @@ class Transcript:
 
 
 def arrange(request: ModelRequest, *, unbind: bool = False, tools_as_text: bool = False) -> Transcript:
-    """With `unbind`, all reasoning is left out. With `tools_as_text`, calls and results are only told."""
+    """With `unbind`, all reasoning is left out. With `tools_as_text`, calls and results become text."""
     messages, origin = request.messages, str(request.route)
     opening = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
     system = [request.system, *(p.text for m in messages[:opening] for p in m.parts if isinstance(p, Text))]
@@ -51,7 +51,7 @@ def arrange(request: ModelRequest, *, unbind: bool = False, tools_as_text: bool 
     for position in range(opening, len(messages)):
         message = messages[position]
         if tools_as_text:
-            message = _told(message)
+            message = _tools_as_text(message)
         if message.role != "assistant":
             # Few models take a system message after the first turn, so a later one speaks as the user.
             turns.add_user(message)
@@ -102,19 +102,19 @@ def _last_unbound(request: ModelRequest, origin: str) -> int:
     return 0
 
 
-def _told(message: Message) -> Message:
+def _tools_as_text(message: Message) -> Message:
     if not any(isinstance(part, ToolCall | ToolResult) for part in message.parts):
         return message
-    return Message(message.role, tuple(map(_told_part, message.parts)))
+    return Message(message.role, tuple(map(_part_as_text, message.parts)))
 
 
-def _told_part(part: Part) -> Part:
+def _part_as_text(part: Part) -> Part:
     if isinstance(part, ToolCall):
         return Text(f"[Called {part.name} with {part.arguments}]")
-    return _told_result(part) if isinstance(part, ToolResult) else part
+    return _result_as_text(part) if isinstance(part, ToolResult) else part
 
 
-def _told_result(result: ToolResult) -> Text:
+def _result_as_text(result: ToolResult) -> Text:
     return Text(f"[Result of {result.tool or 'a tool'}]\n{result.content}", "external", result.tool)
 
 
@@ -189,4 +189,4 @@ class _Turns:
                     result = replace(result, call_id=call.id, content=content)
                 self._results[call.id] = result
                 return
-        turn.parts.append(_told_result(result))
+        turn.parts.append(_result_as_text(result))

@@ -24,11 +24,8 @@ _REASONS: dict[ReplyStop, tuple[str, ...]] = {
     "tool_calls": ("tool_calls", "tool_call", "tool_use", "function_call"),
     "paused": ("pause_turn",),
     "truncated": (
-        "length",
-        "max_tokens",
-        "max_output_tokens",
-        "model_length",
-        "model_context_window_exceeded",
+        *("length", "max_tokens", "max_output_tokens"),
+        *("model_length", "model_context_window_exceeded"),
     ),
     "refused": (
         *("refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive"),

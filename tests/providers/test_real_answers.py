@@ -10,9 +10,9 @@ from fleet.core.events import ModelAnswered
 from fleet.core.messages import Message, ToolCall
 from fleet.core.plans import Route
 from fleet.core.usage import Usage
-from fleet.providers.phrasing import read_batched
 from fleet.providers.protocol import BatchOutcome, ProviderError
 from fleet.providers.settings import ProviderSettings
+from fleet.providers.translation import read_batched
 from fleet.store.codec import deserialise, serialise
 from fleet.testing import ScriptedModel, call
 from tests.support.provider_calls import LOOKUP, after, answers, ask, listener, result

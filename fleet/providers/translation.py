@@ -1,7 +1,6 @@
-"""The body that asks a request of a wire, and plainer ones for a server that refuses part of it."""
+"""From a request to a wire's body and from a body to a reply, alike for direct calls and provider batches."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 from urllib.parse import urlsplit
@@ -40,7 +39,7 @@ def wire_for(settings: ProviderSettings) -> WireProtocol:
     return OpenAIChat(settings.max_tokens_field, at_openai=at_openai)
 
 
-def written(wire: WireProtocol, request: ModelRequest, without: frozenset[str], *, stream: bool) -> Body:
+def request_body(wire: WireProtocol, request: ModelRequest, without: frozenset[str], *, stream: bool) -> Body:
     """`without` names the optional parts to leave out."""
     if request.verbatim:
         # The route's model is the one that was priced, and may have been chosen over the row's.
@@ -61,7 +60,7 @@ def written(wire: WireProtocol, request: ModelRequest, without: frozenset[str], 
     return wire.streamed(body, without) if stream else body
 
 
-def plainer(
+def more_to_leave_out(
     wire: WireProtocol,
     request: ModelRequest,
     without: frozenset[str],
@@ -72,9 +71,12 @@ def plainer(
     """What to leave out next, if the refusal names something that the request has and can do without."""
     if refusal.kind != "bad_request" or refusal.maybe_billed:
         return None
-    sent = written(wire, request, without, stream=stream)
-    offers = (without | {name} for name in _named_by(wire, str(refusal)))
-    return next((offer for offer in offers if written(wire, request, offer, stream=stream) != sent), None)
+    sent = request_body(wire, request, without, stream=stream)
+    for name, pattern in (*wire.optional.items(), (OLD_REASONING, wire.stale_reasoning)):
+        fewer = without | {name}
+        if pattern.search(str(refusal)) and request_body(wire, request, fewer, stream=stream) != sent:
+            return fewer
+    return None
 
 
 def reply_to(request: ModelRequest, reading: Reading, body: Body, without: frozenset[str]) -> ModelReply:
@@ -108,9 +110,3 @@ def read_batched(
             failure = failures.unreadable(body, {})
     failure.request_id = outcome.request_id
     raise failure
-
-
-def _named_by(wire: WireProtocol, refusal: str) -> Iterator[str]:
-    yield from (name for name, pattern in wire.optional.items() if pattern.search(refusal))
-    if wire.stale_reasoning.search(refusal):
-        yield OLD_REASONING
