@@ -18,6 +18,13 @@ SPANS_A_TURN = 1 + MODEL_CALLS + TOOL_CALLS
 JOB = {"agent": "support", "tenant": "acme"}
 
 
+def write_project(rig) -> None:
+    limits = {"max_steps": 200, "max_tool_calls": 200}
+    rig.config(tenants={"named": {"acme": {"budget": BUDGET}}}, limits=limits)
+    rig.write("tools/orders.py", TOOL)
+    rig.agent("support", system_prompt=SYSTEM, tools=["lookup_order"], anonymize=True)
+
+
 class Fleet(Contender):
     title = "Fleet"
     durable = "The queue, and each step before the next"
@@ -28,10 +35,7 @@ class Fleet(Contender):
         self._collector = setting.closing.enter_context(OtlpReceiver())
         self._metrics_port, self._span_ids = free_port(), set[str]()
         self._billed = 0
-        limits = {"max_steps": 200, "max_tool_calls": 200}
-        rig.config(tenants={"named": {"acme": {"budget": BUDGET}}}, limits=limits)
-        rig.write("tools/orders.py", TOOL)
-        rig.agent("support", system_prompt=SYSTEM, tools=["lookup_order"], anonymize=True)
+        write_project(rig)
         tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": self._collector.url}
         self.pid = rig.worker(setting.in_flight, "--metrics-port", self._metrics_port, env=tracing).pid
         self.store = Store.of_redis(rig.redis)
