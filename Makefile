@@ -14,7 +14,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -29,13 +29,16 @@ test-live: install
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
 
-bench: install .venv-peers/.installed
+bench: install .venv-peers/.installed .venv-curator/.installed
 	$(BIN)/python -m bench.turns $(BENCH)
+	$(BIN)/python -m bench.rows
 	$(BIN)/python -m bench.idle
 
-.venv-peers/.installed: bench/peers/requirements.txt | install
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
-	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode --requirements $<
+.venv-peers/.installed: bench/peers/requirements.txt
+.venv-curator/.installed: bench/peers/requirements-curator.txt
+.venv-peers/.installed .venv-curator/.installed: | install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode --requirements $^
 	touch $@
 
 chaos: install

@@ -8,6 +8,7 @@ TOOL_CALLS = 2
 MODEL_CALLS = TOOL_CALLS + 1
 SYSTEM = "You answer customers' questions about their orders."
 ANSWER = f"Done after {TOOL_CALLS} tool calls."  # as the test provider words it
+ROW_ANSWER = "Done after 0 tool calls."  # to a job that is offered no tool
 
 # The tool as a file of a Fleet project, and then as the SDK takes it.
 TOOL = '''
