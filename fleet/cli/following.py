@@ -1,6 +1,6 @@
 """Follows a batch to its end with a progress bar, writes its results, and sums it up."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from shlex import quote
@@ -16,7 +16,7 @@ from fleet.service.batches.submitter import set_aside
 from fleet.service.caller import Caller
 from fleet.service.exporting import write_batch
 from fleet.service.progress import batch_progress
-from fleet.views.batches import BatchCounts, Progress
+from fleet.views.batches import Progress
 from fleet.views.wording import counted, duration
 
 
@@ -60,7 +60,7 @@ def summarise(progress: Progress, first_failure: str | None, seconds: float | No
     say(f"Batch {batch['batch']}: {share} succeeded{took}, {spend(progress)}.")
     for (status, reason), count in sorted(progress.outcomes.items(), key=lambda item: -item[1]):
         say(f"  {count:>9,}  {status:<9}  {reason}".rstrip())
-    for caveat in caveats(batch):
+    for caveat in output.caveats(batch):
         say(caveat)
     if batch["submitting"]:
         submitted = sum(progress.outcomes.values())
@@ -80,10 +80,3 @@ def summarise(progress: Progress, first_failure: str | None, seconds: float | No
     return (
         output.SUCCEEDED if batch["succeeded"] == batch["total"] and not first_failure else output.SOME_FAILED
     )
-
-
-def caveats(batch: BatchCounts) -> Iterator[str]:
-    """A model may answer although its tool failed, so such a success deserves a look."""
-    for count, column in ((batch["with_tool_errors"], "tool_errors"), (batch["with_warnings"], "warnings")):
-        if count:
-            yield f"{counted(count, 'job')} succeeded with {column.replace('_', ' ')}. See `{column}` in the results."

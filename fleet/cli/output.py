@@ -1,14 +1,18 @@
 """Printing, and exit statuses. Text from jobs and models is never taken for markup or terminal codes."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from fleet.core.plans import Route
 from fleet.core.suggestions import first_few
 from fleet.core.values import Json
 from fleet.views.terminal import harmless as harmless
 from fleet.views.terminal import say as say
-from fleet.views.wording import dollars
+from fleet.views.wording import counted, dollars
+
+if TYPE_CHECKING:
+    from fleet.core.plans import Route
+    from fleet.views.batches import BatchCounts
 
 SUCCEEDED, SOME_FAILED, REFUSED, WAITS_FOR_A_PERSON, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -22,16 +26,23 @@ def say_if_no_model(detectors: Sequence[str]) -> None:
         say(f"{MISSED}. To find more, add --detectors patterns,ner.")
 
 
-def say_if_mock(routes: Iterable[Route]) -> None:
+def say_if_mock(routes: Iterable["Route"]) -> None:
     if any(route.provider == "mock" for route in routes):
         say("The model is the mock, which follows mock.yaml. For a real one, add --provider and --model.")
 
 
-def say_routes(routes: Iterable[Route]) -> None:
+def say_routes(routes: Iterable["Route"]) -> None:
     """Where the jobs' words go."""
     names = sorted(str(route) for route in routes if route.provider != "mock")
     if names:
         say(f"It uses {first_few(names, _MOST_ROUTES)}.")
+
+
+def caveats(batch: "BatchCounts") -> Iterator[str]:
+    """A model may answer although its tool failed, so such a success deserves a look."""
+    for count, column in ((batch["with_tool_errors"], "tool_errors"), (batch["with_warnings"], "warnings")):
+        if count:
+            yield f"{counted(count, 'job')} succeeded with {column.replace('_', ' ')}. See `{column}` in the results."
 
 
 def print_json(data: Json) -> None:

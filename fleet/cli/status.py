@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument
 
 from fleet.cli.connection import connected
-from fleet.cli.following import caveats
 from fleet.cli.options import JsonOption
-from fleet.cli.output import harmless, print_json, print_rows, print_table, say
+from fleet.cli.output import caveats, harmless, print_json, print_rows, print_table, say
 from fleet.service.health.overview import dismiss_worker, overview
 from fleet.service.progress import batch_status
 from fleet.views.batches import BatchCounts, BatchStatus

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, cast
 
-from fleet.core.events import Entry, Redefined, Submitted
 from fleet.core.plans import Definition, Target, TargetKind
 from fleet.store import keys
 from fleet.store.codec import Unreadable, serialise
 from fleet.store.connection import Store, hash_fields, text_fields
 
 if TYPE_CHECKING:
+    from fleet.core.events import Entry
     from fleet.core.state import RunState
 
 _MOST_CACHED = 256
@@ -25,8 +25,10 @@ def short_hash(definition_hash: str) -> str:
     return definition_hash[:8]
 
 
-def hashes_in(journal: Sequence[Entry]) -> list[str]:
+def hashes_in(journal: Sequence["Entry"]) -> list[str]:
     """Of the definitions that a run has followed, in order."""
+    from fleet.core.events import Redefined, Submitted
+
     return [entry.event.definition for entry in journal if isinstance(entry.event, Submitted | Redefined)]
 
 
@@ -67,7 +69,7 @@ class Definitions:
             found = {name.decode().removeprefix(keys.DEFINITION) for name in names}
         return sorted(found)
 
-    async def fold(self, run_id: str, journal: Sequence[Entry]) -> "RunState":
+    async def fold(self, run_id: str, journal: Sequence["Entry"]) -> "RunState":
         from fleet.core.fold import fold
 
         first, *later = hashes_in(journal)

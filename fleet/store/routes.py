@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import orjson
 
-from fleet.core.events import Blame, ModelFailed
 from fleet.store import keys
 from fleet.store.connection import Store, text_fields
+
+if TYPE_CHECKING:
+    from fleet.core.events import Blame, ModelFailed
 
 RouteNews: TypeAlias = Literal["down", "up", "paused"]
 Credentials: TypeAlias = Mapping[str, str]  # for each provider that a worker can use, a digest of its key
@@ -24,7 +26,7 @@ _HOW = {
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    blame: Blame | None = None
+    blame: "Blame | None" = None
     news: RouteNews | None = None
 
 
@@ -40,7 +42,7 @@ async def report_failure(
     run_id: str,
     token: str,
     credentials: Credentials,
-    failure: ModelFailed,
+    failure: "ModelFailed",
     *,
     position: int,
     is_repeat: bool,

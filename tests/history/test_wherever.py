@@ -256,3 +256,12 @@ def test_purge_removes_finished_work_from_both_places_and_leaves_the_rest(rig):
     assert not list(rig.project.rglob(f"*{moved.run_id}*"))
     rig.provider.script.held.clear()
     assert [result.ok for result in rig.client.results("open", wait=True)] == [True, True]
+
+
+def test_status_loads_neither_history_nor_what_submits_and_runs_jobs(rig):
+    """Importing is nearly all of its time, which is to stay under half a second."""
+    rig.move(rig.run("hello", agent="plain").run_id)
+    shown, said = rig.start("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).communicate()
+    loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert shown.startswith("Runs:") and "fleet.store.connection" in loaded
+    assert not loaded & {"sqlalchemy", "celery", "rich", "fleet.core.events", "fleet.providers"}
