@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.workload import TOOL_CALLS
+from tests.support.history import HistoryRig
+from tests.support.postgres import running_postgres
 from tests.support.redis_server import RedisServer
-from tests.support.rig import Rig
 
 PATIENCE_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What the contenders share. All call the rig's provider; its Redis and its project are Fleet's."""
+    """What the contenders share. All call the rig's provider; its stores and its project are Fleet's."""
 
-    rig: Rig
+    rig: HistoryRig
     in_flight: int
     fsync: str
     closing: ExitStack
@@ -28,7 +29,8 @@ class Setting:
 def shared_setting(in_flight: int, fsync: str) -> Iterator[Setting]:
     with ExitStack() as closing:
         folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
-        rig = closing.enter_context(Rig(folder, lease_seconds=15, fsync=fsync))
+        postgres = closing.enter_context(running_postgres())
+        rig = closing.enter_context(HistoryRig(folder, postgres, lease_seconds=15, fsync=fsync))
         rig.provider.tool_calls = TOOL_CALLS
         yield Setting(rig, in_flight, fsync, closing)
 
@@ -54,6 +56,7 @@ class Contender(ABC):
     masks = False
     pid: int  # of its worker, whose children count too
     store: Store | None = None
+    history: Store | None = None  # where finished turns go from the store
 
     @abstractmethod
     def run(self, turns: int) -> None:

@@ -1,4 +1,4 @@
-"""Fleet on a real Celery worker, with a sealed journal, a budget, masking, logs, metrics and traces all on."""
+"""Fleet on a real Celery worker, with a sealed journal, a budget, masking, history and telemetry all on."""
 
 from collections import Counter
 from urllib.request import ProxyHandler, build_opener
@@ -8,10 +8,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from bench.contender import PATIENCE_SECONDS, Contender, Setting, Store, expect
 from bench.workload import ANSWER, MODEL_CALLS, SYSTEM, TOOL, TOOL_CALLS, question
 from fleet.core.events import ModelAnswered, ToolAnswered
-from fleet.store.codec import Codec
+from fleet.store.codec import key_id_of
+from fleet.store.journals import read_journal
+from tests.support.history import OUTBOX
 from tests.support.otlp_receiver import OtlpReceiver
 from tests.support.redis_server import free_port, until
-from tests.support.rig import PRICE, SECRET_KEY
+from tests.support.rig import PRICE
 
 BUDGET = 100_000
 SPANS_A_TURN = 1 + MODEL_CALLS + TOOL_CALLS
@@ -39,6 +41,7 @@ class Fleet(Contender):
         tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": self._collector.url}
         self.pid = rig.worker(setting.in_flight, "--metrics-port", self._metrics_port, env=tracing).pid
         self.store = Store.of_redis(rig.redis)
+        self.history = Store(rig.postgres.pid, rig.postgres.describe())
 
     def run(self, turns: int) -> None:
         client, billed = self._rig.client, self._provider_bill()
@@ -59,16 +62,22 @@ class Fleet(Contender):
             return len(self._span_ids) >= total * SPANS_A_TURN
 
         until(every_span_arrived)
+        until(lambda: not self._rig.redis.client.exists(OUTBOX), PATIENCE_SECONDS, every=0.1)
 
     def check(self, total: int) -> None:
         results = list(self._rig.client.results(self._batch))
         expect("Fleet's answers", {result.output for result in results}, {ANSWER})
-        journals = [self._rig.redis.client.lrange(f"fleet:journal:{r.run_id}", 0, -1) for r in results]
-        codec = Codec([SECRET_KEY])
-        events = Counter(type(codec.decode_entry(entry).event) for journal in journals for entry in journal)
+        expect("Fleet's journals that are still in Redis", self._rig.redis.keys("fleet:journal:*"), [])
+        expect("Fleet's turns in history", self._rig.sql("SELECT count(*) FROM fleet_runs"), [(total,)])
+
+        async def stored_events(store):
+            return [entry.event for result in results for entry in await read_journal(store, result.run_id)]
+
+        events = Counter(map(type, self._rig.with_store(stored_events)))
         stored = events[ModelAnswered], events[ToolAnswered]
         expect("Steps that Fleet stored", stored, (len(results) * MODEL_CALLS, len(results) * TOOL_CALLS))
-        expect("Fleet's journal can be read without a key", ANSWER.encode() in b"".join(journals[0]), False)
+        [(last,)] = self._rig.sql("SELECT last FROM fleet_runs LIMIT 1")
+        expect("Fleet's journal is sealed", key_id_of(last) is not None, True)
         tenant = self._rig.json("tenant", "show", "acme")
         expect("Fleet's budget", tenant["budget"], BUDGET)
         expect("Millionths of a dollar that Fleet charged", round(tenant["spent"] * 1e6), self._billed)

@@ -7,7 +7,7 @@ import argparse
 import statistics
 import time
 
-from bench.contender import shared_setting
+from bench.contender import expect, shared_setting
 from bench.fleet_contender import JOB, Fleet
 from bench.workload import question
 from tests.support.rig import Rig
@@ -33,7 +33,9 @@ def journal_bytes(rig: Rig, steps: int) -> int:
 def command_seconds(rig: Rig, *arguments: str) -> float:
     def once() -> float:
         started = time.monotonic()
-        rig.cli(*arguments)
+        command = rig.start(*arguments)
+        command.communicate()
+        expect(f"The exit status of fleet {arguments[0]}", command.returncode, 0)
         return time.monotonic() - started
 
     return statistics.median(once() for _ in range(5))

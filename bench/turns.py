@@ -48,6 +48,7 @@ CONTENDERS = {
 class Run:
     worker_ms: float
     store_ms: float
+    history_ms: float
     turns_a_second: float
 
 
@@ -62,18 +63,20 @@ def cpu_seconds(pid: int) -> float:
 
 
 def measure(contender: Contender, provider: ProviderServer, turns: int, earlier_turns: int) -> Run:
-    def cpu() -> tuple[float, float]:
-        return cpu_seconds(contender.pid), cpu_seconds(contender.store.pid) if contender.store else 0
+    def cpu() -> list[float]:
+        return [cpu_seconds(one.pid) if one else 0 for one in (contender, contender.store, contender.history)]
 
     provider.outcomes.clear()
     before, started = cpu(), time.monotonic()
     contender.run(turns)
     seconds = time.monotonic() - started
     contender.settle(earlier_turns + turns)
-    worker_ms, store_ms = (1000 * (end - start) / turns for start, end in zip(before, cpu(), strict=True))
+    worker_ms, store_ms, history_ms = (
+        1000 * (end - start) / turns for start, end in zip(before, cpu(), strict=True)
+    )
     expect(f"Model calls of {contender.title}", dict(provider.outcomes), {"answered": turns * MODEL_CALLS})
     contender.check(earlier_turns + turns)
-    return Run(worker_ms, store_ms, turns / seconds)
+    return Run(worker_ms, store_ms, history_ms, turns / seconds)
 
 
 def warm_up(contender: Contender, provider: ProviderServer, turns: int) -> None:
@@ -118,6 +121,13 @@ def print_ratios(runs: dict[Contender, list[Run]]) -> None:
     for peer in (BareLoop, LangGraph):
         if Fleet in medians and peer in medians:
             print(f"Worker CPU, Fleet to {peer.title}: {medians[Fleet] / medians[peer]:.2f}")
+    for contender, own in runs.items():
+        if contender.history and BareLoop in medians:
+            store_ms = statistics.median(run.store_ms for run in own)
+            print(f"Store CPU, {contender.title} to {BareLoop.title}'s worker: {store_ms / medians[BareLoop]:.2f}")
+        if contender.history:
+            history_ms = spread([run.history_ms for run in own], 1)
+            print(f"History's CPU a turn, ms: {history_ms}, in {contender.history.description}")
 
 
 def positive(text: str) -> int:
