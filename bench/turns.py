@@ -124,7 +124,9 @@ def print_ratios(runs: dict[Contender, list[Run]]) -> None:
     for contender, own in runs.items():
         if contender.history and BareLoop in medians:
             store_ms = statistics.median(run.store_ms for run in own)
-            print(f"Store CPU, {contender.title} to {BareLoop.title}'s worker: {store_ms / medians[BareLoop]:.2f}")
+            print(
+                f"Store CPU, {contender.title} to {BareLoop.title}'s worker: {store_ms / medians[BareLoop]:.2f}"
+            )
         if contender.history:
             history_ms = spread([run.history_ms for run in own], 1)
             print(f"History's CPU a turn, ms: {history_ms}, in {contender.history.description}")

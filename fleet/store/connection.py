@@ -53,7 +53,7 @@ class Store:
         # time out. They queue here instead, in order, for fewer places than the pool has.
         self._turns = asyncio.Semaphore(24)
         self._digest_key = b""
-        self._fleet_id: str | None = None  # follows from the digest key, and can be shown to scripts
+        self._fleet_id = ""  # follows from the digest key, and can be shown to scripts
         self._key_is_current = False
         self._clock_offset_ms = 0.0
 
@@ -122,12 +122,13 @@ class Store:
         self, name: str, request: Mapping[str, object], payloads: Sequence[bytes] = ()
     ) -> tuple[Any, list[Any]]:
         """Run a script. Returns its answer, for the caller to make a typed value of, and the lists that follow."""
-        lua, arguments = script(name), (b"0", request_bytes({**request, "fleet": self._fleet_id}), *payloads)
+        lua, arguments = script(name), (request_bytes(request, len(payloads)), *payloads)
+        send, fleet = self._pipelining.send, self._fleet_id
         try:
             try:
-                encoded, *lists = await self._pipelining.send(("EVALSHA", lua.sha, *arguments))
+                encoded, *lists = await send(("EVALSHA", lua.sha, 0, fleet), arguments, lua.is_shared)
             except exceptions.NoScriptError:
-                encoded, *lists = await self._pipelining.send(("EVAL", lua.source, *arguments))
+                encoded, *lists = await send(("EVAL", lua.source, 0, fleet), arguments, lua.is_shared)
         except (exceptions.RedisError, OSError):
             with self.translating_errors():
                 raise
@@ -155,7 +156,7 @@ class Store:
     async def adopt_key(self) -> None:
         """Seal the digest key under the newest secret key, which all processes must then have."""
         if not self._key_is_current:
-            if await self.do("HGET", keys.META, "id") != str(self._fleet_id).encode():
+            if await self.do("HGET", keys.META, "id") != self._fleet_id.encode():
                 await self._start_over()
             if old := key_id_of(await self.do("HGET", keys.META, "digest_key") or b""):
                 await self.do("SADD", keys.OLD_KEYS, old)

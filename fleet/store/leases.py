@@ -221,7 +221,7 @@ class Renewer:
         """Returns the tokens that were lost."""
         request = request_bytes({"tokens": tokens, "lease_ms": self._lease_ms, "worker": worker})
         try:
-            _, lost = self._script(args=[request])
+            [(_, lost)] = self._script(args=["", request])
         except (redis.RedisError, OSError) as error:
             raise Unavailable(f"Leases could not be renewed: {error}") from None
         return {token.decode() for token in lost}

@@ -38,6 +38,8 @@ MODULES = (
         "call",
     ),
 )
+# These change a hash that they read only through hashes.lua, so a request sees what those before it did.
+_SHARED = ("claim", "commit_if_leased")
 POLICY_NUMBERS = ("max_open_jobs", "max_failures_in_a_row", "keep_runs_seconds", "keep_sessions_seconds")
 
 
@@ -45,22 +47,24 @@ POLICY_NUMBERS = ("max_open_jobs", "max_failures_in_a_row", "keep_runs_seconds",
 class LuaScript:
     source: bytes
     sha: str
+    is_shared: bool  # one call may serve several requests
 
 
 @cache
 def script(name: str) -> LuaScript:
-    pieces = [ALLOW_OOM, _constants(), *map(module_source, (*MODULES, f"scripts/{name}"))]
-    source = "\n".join(pieces).encode()
-    return LuaScript(source, sha1(source, usedforsecurity=False).hexdigest())
+    serving = f"return call.serve(function(request)\n{module_source(f'scripts/{name}')}\nend)"
+    source = "\n".join((ALLOW_OOM, _constants(), *map(module_source, MODULES), serving)).encode()
+    return LuaScript(source, sha1(source, usedforsecurity=False).hexdigest(), name in _SHARED)
 
 
 def module_source(name: str) -> str:
     return (LUA / f"{name}.lua").read_text()
 
 
-def request_bytes(request: Mapping[str, object]) -> bytes:
+def request_bytes(request: Mapping[str, object], payloads: int = 0) -> bytes:
     """Absent, not null: cjson reads null as a value that Lua takes for true."""
     present = {name: given for name, given in request.items() if given is not None}
+    present["payloads"] = payloads
     try:
         return orjson.dumps(present)
     except TypeError:  # a lone surrogate, as in a name typed in another encoding

@@ -94,9 +94,9 @@ async def test_only_deaths_as_a_workers_one_suspect_count_past_two(store):
 
 async def test_a_change_of_status_that_is_not_in_the_table_raises(store):
     await submit(store, "a")
-    source = scripts.script("take_outbox").source.rpartition(b"return call.answer")[0]
+    source = scripts.script("take_outbox").source.rpartition(b"return call.serve")[0]
     with pytest.raises(ResponseError, match="cannot go from queued to succeeded"):
-        await store.do("EVAL", source + b"runs.move(runs.get('a'), { status = 'succeeded' })", 0, "{}")
+        await store.do("EVAL", source + b"runs.move(runs.get('a'), { status = 'succeeded' })", 0)
 
 
 async def test_every_script_compiles(store):

@@ -159,7 +159,7 @@ end
 -- What can be done to each call that is left in a stretch of places.
 local EACH = {
   shed = function(run) redis.call('HDEL', key.PARKED_REQUESTS, run.id) end,
-  reply = function(run) conclude(run, 'reply', ARGV[2]) end,
+  reply = function(run, _, outcome) conclude(run, 'reply', outcome) end,
   abandon_overdue = function(run)
     if run.recalled == 'deadline' and tonumber(run.give_up_ms) <= clock.ms then conclude(run, 'abandoned') end
   end,
@@ -171,9 +171,10 @@ local EACH = {
 }
 
 function tending.each(batch)
+  local outcome = call.payload()
   for place = request.first, request.last do
     local run = run_at(batch, place)
-    if run then EACH[request.operation](run, batch) end
+    if run then EACH[request.operation](run, batch, outcome) end
   end
   return described(batch)
 end
