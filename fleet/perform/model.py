@@ -60,7 +60,7 @@ async def call_model(context: Context[TurnState], route: Route) -> Step:
         return Step([halt])
 
     tier, settings = context.run.tier_at(context.host.now_ms()), providers.settings(route.provider)
-    if tier not in settings.tiers:
+    if tier != "standard" and tier not in settings.tiers:
         return Step([Halted("error", lacks_tier(route.provider, tier))])
     if tier == "batch" and not context.host.parks_calls:
         if _NO_BATCHES not in context.run.warnings:

@@ -103,24 +103,25 @@ class RemoteProvider:
     ) -> tuple[Body, Reading]:
         receipt.request_id = None
         response = await self._transport.post(self._wire.path, sent, stream=stream)
-        receipt.request_id = request_id(response.headers)
+        headers = dict(response.headers.items())  # in which a look-up is not a search
+        receipt.request_id = request_id(headers)
         if response.status_code >= 300:
-            raise self._failures.reported(response.status_code, error_body(response), response.headers)
+            raise self._failures.reported(response.status_code, error_body(response), headers)
         body: Body = {}
         try:
-            streamed = stream and "json" not in response.headers.get("content-type", "")
+            streamed = stream and "json" not in headers.get("content-type", "")
             body = await self._gather(response, on_delta) if streamed else decode(await response.aread())
             if body.get("error"):
                 raise ErrorInReply(body)
             reading = self._wire.read(body)
-            reading.limits = advertised(response.headers)
+            reading.limits = advertised(headers)
         except ErrorInReply as error:
             usage = self._wire.usage(body or error.body)
-            raise self._failures.reported(response.status_code, error.body, response.headers, usage) from None
+            raise self._failures.reported(response.status_code, error.body, headers, usage) from None
         except RecursionError:
             raise UnusableReply("it is nested too deep") from None
         except MALFORMED as error:
-            raise self._failures.unreadable(body, response.headers) from error
+            raise self._failures.unreadable(body, headers) from error
         finally:
             if not response.is_closed:
                 await response.aclose()

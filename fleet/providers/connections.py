@@ -1,19 +1,19 @@
-"""The connections under a provider's SDK.
+"""The HTTP client that a provider's SDK is given.
 
-They are aiohttp's, which costs far less for each call than httpx2's own. The SDKs have such an
+It sends through aiohttp, which costs far less for each call than httpx2's own layers. The SDKs have such an
 adapter too, but it sets no TCP keep-alive, keeps cookies, and fails on a proxy that it would not use.
 """
 
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import aiohttp
 import httpx2
 from yarl import URL
 
-from fleet.providers.headers import cookieless
 from fleet.providers.proxies import http_proxy_for
 
 # A reply may be silent for minutes, so the call's own deadline is the only limit once it is sent.
@@ -23,37 +23,41 @@ _IDLE_SECONDS = 4
 # Load balancers and NAT gateways drop a flow that is silent for a few minutes, and tell neither end.
 # The first option is TCP_KEEPALIVE on macOS.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
+_parsed = lru_cache(maxsize=64)(httpx2.URL)
 
 
-def http_client() -> httpx2.AsyncClient:
-    # A redirect would carry the key and the prompt to another host.
-    return httpx2.AsyncClient(
-        transport=_Connections(), timeout=None, follow_redirects=False, cookies=cookieless()
-    )
+class HttpClient(httpx2.AsyncClient):
+    """It keeps no cookies, which tenants would share, and follows no redirect, which would carry off the key."""
 
-
-class _Connections(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), timeout=None)
         self._certificates = _certificates()
         self._session: aiohttp.ClientSession | None = None  # made on the loop that first uses it
         self._proxy_for = cache(http_proxy_for)
 
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+    def build_request(
+        self, method: str, url: httpx2.URL | str, *, timeout: Any = None, **given: Any
+    ) -> httpx2.Request:
+        """The SDK gives the whole address and every header, so there is nothing to merge them with."""
+        return httpx2.Request(method, _parsed(url), **given)
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
         self._session = self._session or self._open()
         url = URL(str(request.url), encoded=True)  # as it was signed
         content = await request.aread()
-        request.headers.pop("transfer-encoding", None)
-        response = await self._session.request(
+        reply = await self._session.request(
             request.method,
             url,
-            headers=request.headers.multi_items(),
+            headers=[header for header in request.headers.multi_items() if header[0] != "transfer-encoding"],
             data=content or None,
             allow_redirects=False,
             proxy=self._proxy_for(str(url.origin())),
         )
-        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        body: Any = {"stream": _Body(reply)} if stream else {"content": await reply.read()}
+        return httpx2.Response(reply.status, headers=reply.raw_headers, request=request, **body)
 
     async def aclose(self) -> None:
+        await super().aclose()
         if self._session:
             await self._session.close()
 
@@ -62,7 +66,11 @@ class _Connections(httpx2.AsyncBaseTransport):
             limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._certificates, socket_factory=_kept_alive
         )
         return aiohttp.ClientSession(
-            connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
+            connector=connector,
+            timeout=_TIMEOUT,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Accept-Encoding": "gzip, deflate"},
+            auto_decompress=False,  # httpx2's response does
         )
 
 

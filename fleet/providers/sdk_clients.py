@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from fleet.providers.connections import http_client
+from fleet.providers.connections import HttpClient
 from fleet.providers.settings import ProviderSettings
 
 _NO_KEY = "none"  # given no key at all, an SDK would look for one and send it to any server
@@ -33,7 +33,7 @@ class SdkClient:
 def open_client(settings: ProviderSettings, opened: AsyncExitStack) -> SdkClient:
     """`opened` is given all that must be closed."""
     base_url, query = _split(settings.address)
-    options = {"base_url": base_url, "default_query": query, "http_client": http_client(), "max_retries": 0}
+    options = {"base_url": base_url, "default_query": query, "http_client": HttpClient(), "max_retries": 0}
     made = (_anthropic if settings.kind == "anthropic" else _openai)(settings, options, opened)
     opened.push_async_callback(made.client.close)
     # The SDKs add the environment's custom headers whatever the address, and no argument stops them.

@@ -1,4 +1,7 @@
-"""What a worker asks of the store: claim a run, commit to it, keep its lease."""
+"""What a worker asks of the store: claim a run, commit to it, keep its lease.
+
+Several of these values are made for each step, and a frozen dataclass takes four times as long to make.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 _ENTRIES_IN_A_CLAIM, _ENTRIES_IN_A_PAGE = 8, 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claim:
     run_id: str
     journal: list[bytes]
@@ -38,7 +41,7 @@ class Claim:
     has_workspace: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Bill:
     nanos: int = 0
     tokens: int = 0
@@ -69,7 +72,7 @@ class Happened:
     untraced: tuple[str, int] | None = None  # an outbox item, and the milliseconds until it is due
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hold:
     nanos: int | None
     tokens: int
@@ -77,7 +80,7 @@ class Hold:
     version: str = ""  # of the plan that it is charged to
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class NewChild:
     id: str
     queue: str = ""
@@ -86,7 +89,7 @@ class NewChild:
     redefined: bytes | None = None  # the signal for such a one, if it is to follow a new definition
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Begin:
     entries: Sequence[bytes]
     need: str = ""
@@ -107,7 +110,7 @@ class Begin:
     recall_ms: int | None = None  # but no later than this, when its deadline moves it to the standard tier
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Wait:
     reason: str | None = None  # None hands the run back, ready for any worker
     need: str = ""
@@ -119,7 +122,7 @@ class Wait:
     give_up_ms: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class End:
     entries: Sequence[bytes]
     status: str
@@ -134,7 +137,7 @@ class End:
     tally: Mapping[str, int] = field(default_factory=dict)  # what it adds to that version's counts
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Committed:
     outcome: Literal["recorded", "begun", "refused", "parked", "finished", "lost"]
     signals: dict[str, bytes]
@@ -257,8 +260,11 @@ def _signals(flat: list[bytes]) -> dict[str, bytes]:
 
 def _fields(part: "Happened | Begin | Wait | End | Pace", **in_place: object) -> dict[str, object]:
     """For the script, less those that are empty. Payloads travel apart, so a count or a name stands in their place."""
-    fields = {name: getattr(part, name) for name in part.__slots__} | in_place
-    return {name: given for name, given in fields.items() if given}
+    return {
+        name: given
+        for name in part.__slots__
+        if (given := in_place[name] if name in in_place else getattr(part, name))
+    }
 
 
 def _step(begin: Begin) -> dict[str, object]:

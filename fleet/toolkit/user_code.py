@@ -108,7 +108,8 @@ class _SharedLoop:
             await asyncio.wait([ended], timeout=_PATIENCE_SECONDS)
             if call.cancel():
                 return None
-            await asyncio.wait([ended])
+            if not ended.done():
+                await asyncio.wait([ended])
         except asyncio.CancelledError:
             ended.cancel()
             if not call.cancel() and (task := self._tasks.pop(call, None)):
