@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from time import monotonic
 
-from fleet.core.jobs import Result
+from fleet.core.jobs import Job, Result
 from fleet.core.values import Json
 from fleet.errors import FleetError, NotFound
 from fleet.jobs.chat import chat_form
@@ -16,7 +16,7 @@ from fleet.store import lanes
 from fleet.store.accounts import Terms
 from fleet.store.batches import batch_rows
 from fleet.store.connection import Store
-from fleet.store.journals import Snapshot, read_snapshots
+from fleet.store.journals import Outcome, Snapshot, read_endings, read_snapshots
 from fleet.store.runs import CHUNK, read_records
 
 _MOST_PENDING = 20 * CHUNK
@@ -67,26 +67,33 @@ class _RowReader:
         self._count = 4
 
     async def read(self, rows: Sequence[tuple[str, int | None]]) -> AsyncIterator[list[tuple[Result, Json]]]:
-        store = self._caller.store
         while rows:
             some, rows = rows[: self._count], rows[self._count :]
-            found = await read_snapshots(store, [run_id for run_id, _ in some], with_jobs=self._with_jobs)
-            snapshots = [snapshot for snapshot in found if snapshot]
-            if len(snapshots) < len(some):
-                raise NotFound("The batch expired while its results were being read.")
-            size = 1 + sum(snapshot.stored_bytes for snapshot in snapshots) // len(snapshots)
+            found = await self._read([run_id for run_id, _ in some])
+            size = 1 + sum(row.stored_bytes for row in found) // len(found)
             self._count = max(1, min(CHUNK, 4 * self._count, _CHUNK_BYTES // size))
-            results = await explained(store, snapshots, terms_of(self._caller))
             yield [
-                (result if number is None else replace(result, id=str(number)), _input_of(snapshot))
-                for (_, number), snapshot, result in zip(some, snapshots, results, strict=True)
+                (result if number is None else replace(result, id=str(number)), job and _input_of(job))
+                for (_, number), (result, job, _) in zip(some, found, strict=True)
             ]
 
+    async def _read(self, run_ids: list[str]) -> list[Outcome]:
+        store = self._caller.store
+        ended = await read_endings(store, run_ids, with_jobs=self._with_jobs)
+        others = [run_id for run_id, outcome in zip(run_ids, ended, strict=True) if not outcome]
+        snapshots = list(filter(None, await read_snapshots(store, others, with_jobs=self._with_jobs)))
+        if len(snapshots) < len(others):
+            raise NotFound("The batch expired while its results were being read.")
+        results = await explained(store, snapshots, terms_of(self._caller))
+        so_far = (
+            Outcome(result, s.job, s.stored_bytes) for result, s in zip(results, snapshots, strict=True)
+        )
+        return [outcome or next(so_far) for outcome in ended]
 
-def _input_of(snapshot: Snapshot) -> Json:
-    job = snapshot.job
-    if job is None or not (job.messages or job.request):
-        return job and job.input
+
+def _input_of(job: Job) -> Json:
+    if not (job.messages or job.request):
+        return job.input
     return job.request.body if job.request else chat_form(job.messages)
 
 

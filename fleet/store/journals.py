@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Literal, NamedTuple, cast
 
 from fleet.core import events as e
 from fleet.core.jobs import Job, Result
@@ -12,7 +12,7 @@ from fleet.store import keys
 from fleet.store.codec import Unreadable, parse_entry
 from fleet.store.connection import Store
 from fleet.store.definitions import hashes_in, short_hash
-from fleet.store.past import LOST, Contents, read_either
+from fleet.store.past import LOST, Contents, read_either, read_past
 from fleet.store.runs import RunRecord, read_note, read_with_entries
 
 
@@ -24,6 +24,12 @@ class Snapshot:
     job: Job | None = None  # only if it was asked for
     is_readable: bool = True
     stored_bytes: int = 0  # of the entries that it was made from, before any compression
+
+
+class Outcome(NamedTuple):
+    result: Result
+    job: Job | None  # only if it was asked for
+    stored_bytes: int
 
 
 async def read_journal(store: Store, run_id: str, start: int = 0, stop: int = -1) -> list[e.Entry]:
@@ -53,12 +59,39 @@ async def read_snapshots(
     return snapshots
 
 
+async def read_endings(store: Store, roots: Sequence[str], *, with_jobs: bool) -> list[Outcome | None]:
+    """The quick way to a chunk of results, which reads no records. For each None, ask `read_snapshots`."""
+    count: Literal[1, 2] = 2 if with_jobs else 1
+    _, (versions, entries) = await store.call("read_endings", {"roots": roots, "positions": (-1, 0)[:count]})
+    moved = {root: int(version) for root, version in zip(roots, versions, strict=True) if version}
+    past = await read_past(store, moved, count)
+    stored = (entries[at : at + count] for at in range(0, len(entries), count))
+    return [
+        _ending(store, *((run.last, run.first)[:count] if (run := past.get(root)) else in_redis))
+        for root, in_redis in zip(roots, stored, strict=True)
+    ]
+
+
+def _ending(store: Store, last: bytes | None, first: bytes | None = None) -> Outcome | None:
+    if not last:
+        return None
+    try:
+        entry, job, size = _ends(store, last, first)
+    except Unreadable:
+        return None
+    return Outcome(entry.event.result, job, size) if isinstance(entry.event, e.Finished) else None
+
+
+def _ends(store: Store, last: bytes, first: bytes | None) -> tuple[e.Entry, Job | None, int]:
+    """A journal's last entry, the job in its first, and the bytes of both."""
+    last, first = store.codec.expand(last), first and store.codec.expand(first)
+    job = cast(e.Submitted, parse_entry(first).event).job if first else None
+    return parse_entry(last), job, len(last) + len(first or b"")
+
+
 async def snapshot_of(store: Store, record: RunRecord, last: bytes, first: bytes | None = None) -> Snapshot:
     """A finished run's result is its last event. Any other's is put together from what it has so far."""
-    codec = store.codec
-    last, first = codec.expand(last), first and codec.expand(first)
-    entry, size = parse_entry(last), len(last) + len(first or b"")
-    job = cast(e.Submitted, parse_entry(first).event).job if first else None
+    entry, job, size = _ends(store, last, first)
     if record.finished and isinstance(entry.event, e.Finished):
         return Snapshot(record, entry.event.result, entry.event, job, stored_bytes=size)
     journal = [entry] if isinstance(entry.event, e.Submitted) else await read_journal(store, record.id)
