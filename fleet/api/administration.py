@@ -12,7 +12,6 @@ from fleet.api.site import Keyholder
 from fleet.core.units import MAX_DOLLARS, to_nanos
 from fleet.service.admin import tenants
 from fleet.service.admin.tenant_settings import TenantSettings, change_tenant
-from fleet.service.controls import dispatch
 from fleet.service.health import providers
 from fleet.service.health.overview import dismiss_worker, overview
 from fleet.service.trail import read_trail
@@ -63,7 +62,7 @@ async def list_outages(caller: Keyholder) -> Response:
 @router.post("/providers/{provider}/resume", response_model=Reopened)
 async def resume_provider(provider: str, caller: Keyholder) -> Response:
     """Reopen a provider that was paused for its key or its credit."""
-    return Reply(Reopened(was_paused=await dispatch.resume_provider(caller, provider)))
+    return Reply(Reopened(was_paused=await providers.resume_provider(caller, provider)))
 
 
 @router.get("/tenants", response_model=list[TenantRow])

@@ -8,7 +8,6 @@ from fastapi_offline import FastAPIOffline
 from fleet.api import (
     administration,
     batches,
-    comparing,
     controls,
     decisions,
     definitions,
@@ -42,7 +41,7 @@ def create_app(site: Site) -> FastAPI:
     app.state.site = site
     app.add_middleware(Observed, site.requests)
     app.add_middleware(RoutedAsSent)
-    for routes in (runs, batches, comparing, controls, decisions, usage, administration, definitions):
+    for routes in (runs, batches, controls, decisions, usage, administration, definitions):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(triggers.router)
     app.include_router(health.router)

@@ -1,11 +1,11 @@
-"""The routes for batches."""
+"""The routes for batches, and the one that compares two batches or two runs."""
 
 import secrets
 from hashlib import sha256
 from itertools import count
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 
 from fleet.api import streams
@@ -19,12 +19,14 @@ from fleet.files.records import RawRow
 from fleet.service import results
 from fleet.service.batches import submitter
 from fleet.service.finding import listing
+from fleet.service.inspecting import comparing
 from fleet.service.progress import batch_status
 from fleet.service.submitting.options import BatchFields
 from fleet.views.batches import BatchStatus
+from fleet.views.comparison import DIFFERING_ROWS, Comparison
 from fleet.views.pages import PAGE_SIZE, Page
 
-router = APIRouter(prefix="/v1/batches", tags=["Batches"])
+router = APIRouter(prefix="/v1", tags=["Batches"])
 
 
 class BatchQuery(BatchFields, total=False):
@@ -37,7 +39,7 @@ class BatchBody(BatchQuery):
 
 
 @router.post(
-    "",
+    "/batches",
     status_code=202,
     response_model=BatchStatus,
     openapi_extra=takes(TypeAdapter(BatchBody).json_schema(), or_lines=True),
@@ -75,22 +77,37 @@ def _received(line: int, row: Json) -> RawRow:
     return RawRow(line, row, str(row.pop("$fault")) if isinstance(row, dict) and "$fault" in row else None)
 
 
-@router.get("", response_model=Page[BatchStatus])
+@router.get("/batches", response_model=Page[BatchStatus])
 async def list_batches(caller: Keyholder, limit: Limit = PAGE_SIZE, cursor: Cursor = None) -> Response:
     """The latest submitted first."""
     return Reply(await listing.list_batches(caller, limit=limit, cursor=cursor))
 
 
-@router.get("/{name}", response_model=BatchStatus)
+@router.get("/batches/{name}", response_model=BatchStatus)
 async def get_batch(name: str, caller: Keyholder) -> Response:
     """Counts and spend."""
     return Reply(await batch_status(caller, name))
 
 
-@router.get("/{name}/results", response_class=Response, responses={200: {"content": {JSON_LINES: {}}}})
+@router.get(
+    "/batches/{name}/results", response_class=Response, responses={200: {"content": {JSON_LINES: {}}}}
+)
 async def list_results(
     name: str, site: Serving, caller: Keyholder, wait: bool = False, ordered: bool = True
 ) -> Response:
     """A result row for each job, as JSON Lines: as they stand, or with `wait`, as they finish."""
     await batch_status(caller, name)
     return streams.result_stream(site, results.batch_results(caller, name, wait=wait, ordered=ordered))
+
+
+@router.get("/compare", response_model=Comparison)
+async def compare(
+    caller: Keyholder,
+    a: Annotated[str, Query(description="A batch's name or a run's id.")],
+    b: Annotated[str, Query(description="Another of the same kind.")],
+    expect: Annotated[str | None, Query(description="The column of right answers.")] = None,
+    field: Annotated[str | None, Query(description="Compare only this field of the outputs.")] = None,
+    limit: Annotated[int, Query(ge=0, description="The most differing rows to list.")] = DIFFERING_ROWS,
+) -> Response:
+    """Agreement, accuracy, failures, cost and time, the rows that differ, and where the definitions do."""
+    return Reply(await comparing.compare(caller, a, b, expect=expect, field=field, limit=limit))

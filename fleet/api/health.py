@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fleet.api.bodies import Reply
 from fleet.api.site import Bearer, Serving, unauthorized
 from fleet.errors import Forbidden
-from fleet.service.health.doctor import metrics_page, require_reachable
+from fleet.service.health.monitoring import metrics_page, require_reachable
 
 _PROXIED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 

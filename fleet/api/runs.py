@@ -1,6 +1,5 @@
 """The routes for runs."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -21,11 +20,10 @@ from fleet.service.inspecting import artifacts, events, story, tree_events
 from fleet.service.people import messages, revisions
 from fleet.service.results import run_result
 from fleet.service.submitting import one_job
+from fleet.telemetry.ids import trace_of
 from fleet.views.events import EventRow, TranscriptMessage
 from fleet.views.pages import PAGE_SIZE, Page
 from fleet.views.runs import TREE_SIZE, ListedRow, TreeRow
-
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 router = APIRouter(prefix="/v1/runs", tags=["Runs"])
 
@@ -48,14 +46,20 @@ async def submit_run(
     traceparent: Annotated[str | None, Header(description="W3C Trace Context.")] = None,
 ) -> Response:
     """Queue one job. The same `Idempotency-Key` and job give the same run; with another job, 409."""
-    if traceparent is not None and not _TRACEPARENT.fullmatch(traceparent):
+    if traceparent is not None and not (traceparent.count("-") == 3 and trace_of("", traceparent).submitter):
         raise Refused(
             "traceparent is malformed. Write it as 00-TRACE_ID-SPAN_ID-FLAGS in hex, or leave it out."
         )
-    key = idempotency_key and idempotency_key.encode("latin-1").decode(errors="surrogateescape")
     row = parse_body(await read_body(request))
-    accepted = await one_job.submit(caller, row, {}, idempotency_key=key, traceparent=traceparent)
+    accepted = await one_job.submit(
+        caller, row, {}, idempotency_key=_as_sent(idempotency_key), traceparent=traceparent
+    )
     return await _located(caller, accepted.name, 202 if accepted.new else 200)
+
+
+def _as_sent(header: str | None) -> str | None:
+    """The server reads a header as Latin-1, and the client writes UTF-8."""
+    return header and header.encode("latin-1").decode(errors="surrogateescape")
 
 
 async def _located(caller: Caller, run_id: str, status: int) -> Response:
@@ -154,6 +158,7 @@ async def send_to_run(
 ) -> Response:
     """Give a turn that is under way a message, which its model has before the next call. Once it has ended, 409."""
     await require_run(caller, run_id)
-    key = idempotency_key and idempotency_key.encode("latin-1").decode(errors="surrogateescape")
-    await messages.send(caller, run_id, (await read_object(request, Words)).text, idempotency_key=key)
+    await messages.send(
+        caller, run_id, (await read_object(request, Words)).text, idempotency_key=_as_sent(idempotency_key)
+    )
     return await _located(caller, run_id, 202)

@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from fleet.errors import Refused
-from fleet.service.health.doctor import reporting_activity
+from fleet.service.health.monitoring import reporting_activity
 
 _GRACE_SECONDS = 10
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close it first

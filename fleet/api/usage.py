@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from fleet.api.bodies import Reply
 from fleet.api.site import Keyholder
-from fleet.service.admin.tenants import usage
+from fleet.service.admin.spend import usage
 from fleet.views.tenants import Spend
 
 router = APIRouter(prefix="/v1/usage", tags=["Usage"])

@@ -10,13 +10,16 @@ from fleet.cli.output import SOME_FAILED, say
 from fleet.core.units import read_seconds
 from fleet.errors import Refused
 from fleet.service.caller import Caller
-from fleet.service.controls import dispatch, purging
+from fleet.service.controls import purging
+from fleet.service.controls.dispatch import control
+from fleet.service.controls.forgetting import NotAllErased
+from fleet.service.health.providers import resume_provider
 from fleet.views.runs import Control
 from fleet.views.wording import counted
 
 
 async def _control(caller: Caller, action: Control, name: str | None, bulk: Bulk, **how: bool) -> int:
-    changed = await dispatch.control(caller, action, name, given(bulk), **how)
+    changed = await control(caller, action, name, given(bulk), **how)
     for warning in changed["warnings"]:
         say(warning)
     return changed["count"]
@@ -59,7 +62,7 @@ async def resume(
         elif provider is None:
             say(f"Resumed {counted(await _control(caller, 'resume', name, bulk), 'run')}.")
         else:
-            was_paused = await dispatch.resume_provider(caller, provider)
+            was_paused = await resume_provider(caller, provider)
             say(f"Provider {provider} is {'open again' if was_paused else 'not paused'}.")
         await say_if_no_worker(caller)
 
@@ -90,7 +93,7 @@ async def forget(bulk: Bulk, name: RunOrBatch = None) -> int | None:
     async with connected() as caller:
         try:
             say(f"Erased the content of {counted(await _control(caller, 'forget', name, bulk), 'run')}.")
-        except dispatch.NotAllErased as partly:
+        except NotAllErased as partly:
             say(str(partly))
             return SOME_FAILED
     return None
@@ -129,5 +132,5 @@ async def purge(
 
 async def retire(name: Annotated[str, Argument(metavar="NAME", help="As its file was named.")]) -> None:
     async with connected() as caller:
-        for target in await dispatch.retire(caller, name):
+        for target in await purging.retire(caller, name):
             say(f"The {target} is retired.")

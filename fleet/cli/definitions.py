@@ -1,7 +1,6 @@
 """`fleet definition ...`."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Argument
@@ -11,7 +10,7 @@ from fleet.cli.options import JsonOption
 from fleet.cli.output import harmless, print_json, print_table, say
 from fleet.service.admin import versions
 from fleet.views.definitions import Version
-from fleet.views.wording import dollars
+from fleet.views.wording import dollars, utc_time
 
 _HELP = "A hash, as a result's `definition` gives it."
 
@@ -68,7 +67,7 @@ def _print_versions(found: Iterable[Version]) -> None:
         [
             f"{v['kind']} {v['name']}",
             v["definition"] + " (current)" * v["current"],
-            f"{datetime.fromtimestamp(v['first_ms'] / 1000, UTC):%Y-%m-%d %H:%M}" if v["first_ms"] else None,
+            f"{utc_time(v['first_ms']):%Y-%m-%d %H:%M}" if v["first_ms"] else None,
             v["runs"],
             v["failed"],
             dollars(v["cost"]),

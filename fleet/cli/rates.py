@@ -31,9 +31,7 @@ class RateMeter:
 
         def gained(status: Literal["succeeded", "failed"]) -> int:  # a retry or --fresh takes a count down
             then = {batch["batch"]: batch[status] for batch in first["batches"]}
-            singly = overview.get("single_jobs", {}).get(status, 0) - first.get("single_jobs", {}).get(
-                status, 0
-            )
+            singly = overview["single_jobs"].get(status, 0) - first["single_jobs"].get(status, 0)
             return singly + sum(max(0, b[status] - then.get(b["batch"], 0)) for b in overview["batches"])
 
         return {

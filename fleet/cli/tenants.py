@@ -14,7 +14,7 @@ from fleet.core.policy import Window
 from fleet.core.units import MAX_DOLLARS, read_dollars, to_dollars
 from fleet.errors import Refused
 from fleet.files.result_table import write_csv
-from fleet.service.admin import tenants
+from fleet.service.admin import keys, spend, tenants
 from fleet.views.tenants import SPEND_GROUPS, SPEND_SUMS, Spend, TenantRow
 from fleet.views.wording import dollars
 
@@ -123,13 +123,13 @@ async def key(
     """Print a new API key for `fleet serve`, or revoke one."""
     async with connected(stores=True) as caller:
         if listed:
-            print(*await tenants.key_ids(caller, name), sep="\n")
+            print(*await keys.tenant_key_ids(caller, name), sep="\n")
         elif revoke is None:
-            made = await tenants.create_key(caller, name)
-            say(f"Key {tenants.api_key_id(made)} of tenant {name}. Only its hash is kept, so copy it now.")
+            made, key_id = await keys.create_tenant_key(caller, name)
+            say(f"Key {key_id} of tenant {name}. Only its hash is kept, so copy it now.")
             print(made)
         else:
-            await tenants.revoke_key(caller, name, revoke)
+            await keys.revoke_tenant_key(caller, name, revoke)
             say("The key is revoked.")
 
 
@@ -149,9 +149,9 @@ async def usage(
     rows: Sequence[Mapping[str, object]]
     async with connected() as caller:
         if by is None:
-            rows = await tenants.usage(caller, since, until, tenant)
+            rows = await spend.usage(caller, since, until, tenant)
         else:
-            rows = await tenants.usage_by(caller, by, since, until, tenant)
+            rows = await spend.usage_by(caller, by, since, until, tenant)
     columns = list(
         rows[0] if rows else Spend.__annotations__ if by is None else (*by.split(","), *SPEND_SUMS)
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fleet.service import progress, results
-from fleet.service.admin import tenants
+from fleet.service.admin import spend
 from fleet.service.batches import submitter
 from fleet.service.caller import Caller
 from fleet.service.controls import dispatch
@@ -36,7 +36,7 @@ class Direct(Caller):
     decide = decisions.decide
     answer = decisions.answer
     send = messages.send
-    usage = tenants.usage
+    usage = spend.usage
 
     async def aclose(self) -> None:
         await self.fleet.closing.aclose()

@@ -11,7 +11,7 @@ from fleet.errors import Refused
 from fleet.service.access import require_run
 from fleet.service.caller import Caller
 from fleet.service.controls.dispatch import control, require_right
-from fleet.service.controls.preview import reach
+from fleet.service.controls.preview import count_affected
 from fleet.views.runs import Filters
 from fleet.views.wording import counted
 
@@ -25,14 +25,14 @@ _DONE: dict[Action, str] = {"cancel": "Cancelled", "pause": "Paused", "resume": 
 @router.get("/{action}")
 async def preview(action: Action, visit: Visiting, back: str = "/runs") -> Response:
     picks = await _picks(visit.caller, action, visit.request.query_params)
-    reaches = [await reach(visit.caller, action, name, filters) for name, filters in picks]
+    counts = [await count_affected(visit.caller, action, name, filters) for name, filters in picks]
     return visit.page(
         "confirm",
         action=action,
         run_ids=[name for name, _ in picks if name],
         filters=picks[0][1],
-        count=sum(each.count for each in reaches),
-        is_whole=all(each.is_whole for each in reaches),
+        count=sum(each.count for each in counts),
+        is_whole=all(each.is_whole for each in counts),
         back=on_this_site(back),
     )
 

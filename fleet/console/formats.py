@@ -9,7 +9,7 @@ from typing import TypeAlias
 from fleet.core.values import Json
 from fleet.privacy.fence import unfenced
 from fleet.views.terminal import harmless
-from fleet.views.wording import counted, dollars, duration
+from fleet.views.wording import counted, dollars, duration, utc_time
 
 Moment: TypeAlias = datetime | str | int  # the last in milliseconds
 
@@ -20,7 +20,7 @@ _WORD_BREAK = re.compile(r"[-_.]+|(?<=[a-z])(?=[A-Z])")
 
 def moment(at: Moment) -> datetime:
     if isinstance(at, int):
-        return datetime.fromtimestamp(at / 1000, UTC)
+        return utc_time(at)
     return datetime.fromisoformat(at) if isinstance(at, str) else at
 
 

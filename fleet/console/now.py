@@ -14,10 +14,9 @@ from fleet.console.visits import Visiting, go_to
 from fleet.errors import Unavailable
 from fleet.service.admin.tenants import show_tenant
 from fleet.service.caller import Caller
-from fleet.service.controls.dispatch import resume_provider
-from fleet.service.finding import failures
-from fleet.service.finding.listing import list_batches
+from fleet.service.finding.listing import failure_causes, list_batches
 from fleet.service.health.overview import overview, recent_activity
+from fleet.service.health.providers import resume_provider
 from fleet.views.problems import Problem
 from fleet.views.runs import Cause, Filters
 
@@ -63,7 +62,7 @@ async def causes_if_quick(
     """None if history is away, or there is none and a large batch has to be read. The page must not wait."""
     with suppress(TimeoutError, Unavailable):
         async with asyncio.timeout(3):
-            return await failures.causes(caller, filters, within)
+            return await failure_causes(caller, filters, within)
     return None
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from fleet.console.rendering import url
 from fleet.console.visits import Visiting, go_to
 from fleet.errors import Refused
-from fleet.service.admin import tenants
+from fleet.service.admin import spend, tenants
 from fleet.service.admin.tenant_settings import TenantSettings, change_tenant
 from fleet.service.health.overview import dismiss_worker, overview
 from fleet.service.trail import read_trail
@@ -35,7 +35,7 @@ async def one_tenant(tenant: str, visit: Visiting) -> Response:
     return visit.page(
         "tenant",
         tenant=await tenants.show_tenant(visit.caller, tenant),
-        usage=await tenants.usage(visit.caller, datetime.now(UTC).date() - timedelta(days=6), None, tenant),
+        usage=await spend.usage(visit.caller, datetime.now(UTC).date() - timedelta(days=6), None, tenant),
         trail=await read_trail(visit.caller, 10, tenant, among_latest=2000),
     )
 

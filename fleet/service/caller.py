@@ -20,6 +20,7 @@ from fleet.views.keys import RIGHTS, Right, Role
 from fleet.wakeups import Wakeups
 
 if TYPE_CHECKING:
+    from fleet.privacy.secrets import SecretFilter
     from fleet.project.declarations import Declaration
     from fleet.project.project import Project
 
@@ -118,6 +119,12 @@ class Caller:
             if self.fleet.is_embedded or not await tenants.is_declared(self.store):
                 await declare_policy(self.store, project)
         return project
+
+    async def secret_filter(self) -> "SecretFilter":
+        """For the secrets that its project knows of."""
+        from fleet.privacy.secrets import SecretFilter
+
+        return (await self.project()).secrets if self.has_project else SecretFilter(())
 
 
 async def connect(settings: Settings, say: Callable[[str], None], *, stores: bool = True) -> Fleet:

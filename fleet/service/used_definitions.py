@@ -9,6 +9,7 @@ from fleet.core.values import Json
 from fleet.service.access import require_batch
 from fleet.service.caller import Caller
 from fleet.store.batches import batch_rows
+from fleet.store.connection import Store
 from fleet.store.definitions import hashes_in
 from fleet.store.journals import Snapshot, read_journal, read_snapshots
 
@@ -25,17 +26,21 @@ class Used(NamedTuple):
         return self.definition.plan(self.target)
 
 
+async def submission_of(store: Store, run_id: str) -> Submitted | None:
+    """A run's first event. None if the run has just expired."""
+    journal = await read_journal(store, run_id, 0, 0)
+    return cast(Submitted, journal[0].event) if journal else None
+
+
 async def definition_of(caller: Caller, snapshot: Snapshot) -> Used | None:
     """None for a run that was invalid or has been forgotten."""
     if not (snapshot.is_readable and snapshot.result.definition):
         return None
-    journal = await read_journal(caller.store, snapshot.record.id, 0, 0)
-    submitted = cast(Submitted, journal[0].event)
-    if not (submitted.definition and submitted.job.target):
+    submitted = await submission_of(caller.store, snapshot.record.id)
+    if not (submitted and (digest := submitted.definition) and submitted.job.target):
         return None
-    if not submitted.definition.startswith(snapshot.result.definition):  # it was retried under another
-        journal = await read_journal(caller.store, snapshot.record.id)
-    digest = hashes_in(journal)[-1]
+    if not digest.startswith(snapshot.result.definition):  # it was retried under another
+        digest = hashes_in(await read_journal(caller.store, snapshot.record.id))[-1]
     return Used(submitted.job.target, await caller.fleet.definitions.get(digest), digest)
 
 

@@ -7,7 +7,6 @@ unless it is a number or `_NAMES` lists it. So a new event or field is shown, an
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import fields, is_dataclass, replace
-from datetime import UTC, datetime
 from typing import TypeAlias
 
 from fleet.core import events as e
@@ -22,6 +21,7 @@ from fleet.core.usage import Usage
 from fleet.core.values import Json, to_json
 from fleet.privacy.secrets import SecretFilter
 from fleet.views.events import RunEvent, TranscriptMessage
+from fleet.views.wording import utc_time
 
 Place: TypeAlias = tuple[dict[str, Json], str]  # an object within an event's data, and one of its keys
 
@@ -124,7 +124,7 @@ class EventReader:
             _WORD_START.sub("_", type(event).__name__).lower(),
             self._run_id,
             self.position - 1,
-            datetime.fromtimestamp(entry.at_ms / 1000, UTC),
+            utc_time(entry.at_ms),
             entry.cause,
             data,
             self.run.job.classification if self.run else None,

@@ -121,7 +121,7 @@ class Changed(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class Affected:
     """How many runs a control would change."""
 
     count: int

@@ -1,7 +1,6 @@
 """All that is known of one run, for a person to read."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import assert_never
 
 from fleet.core import events as e
@@ -12,7 +11,7 @@ from fleet.privacy.fence import unfenced
 from fleet.views.events import RunEvent, TranscriptMessage
 from fleet.views.journal import EventReader
 from fleet.views.runs import ListedRow, RunTree
-from fleet.views.wording import counted, outcome
+from fleet.views.wording import counted, outcome, utc_time
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +109,7 @@ def _summary(reader: EventReader, event: e.Event, shown: RunEvent) -> str:
             given = f" with {to_json(shown.data['arguments'])}" if event.arguments is not None else ""
             return f"{'approved' if event.approved else 'rejected'} by {event.by}{given}{note}"
         case e.TimerSet():
-            return f"{event.stage}, until {datetime.fromtimestamp(event.until_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            return f"{event.stage}, until {utc_time(event.until_ms):%Y-%m-%d %H:%M:%S} UTC"
         case e.Redefined():
             return f"definition {shown.data['definition']}"
         case e.Received():

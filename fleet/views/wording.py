@@ -1,4 +1,6 @@
-"""Numbers and statuses as messages give them."""
+"""Numbers, times and statuses as people are shown them."""
+
+from datetime import UTC, datetime
 
 from fleet.core.units import format_dollars, to_nanos
 
@@ -20,3 +22,7 @@ def duration(seconds: float) -> str:
 
 def outcome(status: str, reason: str | None) -> str:
     return status if reason in (None, "completed") else f"{status} ({reason})"
+
+
+def utc_time(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)

@@ -322,7 +322,7 @@ def test_top_prints_once_or_until_it_is_interrupted(rig):
 def test_rates_cover_the_latest_views_and_ignore_a_count_that_falls():
     def view(succeeded, failed, spent):
         batch = {"batch": "b", "succeeded": succeeded, "failed": failed}
-        return {"batches": [batch], "spent_today": spent, "queued": 1000 - succeeded}
+        return {"batches": [batch], "single_jobs": {}, "spent_today": spent, "queued": 1000 - succeeded}
 
     rates = RateMeter()
     assert rates.add(0, view(0, 0, 0)) is None

@@ -81,6 +81,7 @@ def test_a_busy_fleet_is_backed_up_destroyed_and_restored_and_finishes_its_work(
         assert "restored" in asked.detail and "restored" in rig.cli("waiting").stderr
         rig.client.reject(asked.id)
         assert "Resumed 2 tenants" in rig.cli("resume", "--restored").stderr
+        assert rig.json("trail")[0]["action"] == "resume restored"
 
         assert [result.output for result in rig.client.results("rows", wait=True)] == [
             f"Done: {row}" for row in rows

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
@@ -25,6 +24,7 @@ from fleet.store.embedded import has_data
 from fleet.store.keyspace import scan
 from fleet.store.location import locate
 from fleet.views.recovery import BackedUp, DoubtfulCall, DoubtfulJobs, Restored
+from fleet.views.wording import utc_time
 
 
 async def back_up(caller: Caller, path: Path) -> BackedUp:
@@ -33,7 +33,7 @@ async def back_up(caller: Caller, path: Path) -> BackedUp:
         await _require_worth_writing(caller, path)
         taken_ms, in_redis, in_history = await backup.back_up(caller.store, path)
     return BackedUp(
-        taken_at=_time(taken_ms),
+        taken_at=utc_time(taken_ms),
         runs_in_redis=in_redis,
         runs_in_history=in_history,
         keys=_where_the_keys_are(caller.fleet),
@@ -134,7 +134,7 @@ async def _what_may_have_run(store: Store, taken_ms: int | None) -> Restored:
         if (tools := _tools_that_write(await definitions.get(digest)))
     ]
     return Restored(
-        taken_at=_time(taken_ms) if taken_ms else None,
+        taken_at=utc_time(taken_ms) if taken_ms else None,
         open_jobs=open_jobs,
         calls=sorted(calls, key=lambda call: call["id"]),
         jobs=jobs,
@@ -154,7 +154,3 @@ def _unfinished_writes(run: RunState) -> Iterator[DoubtfulCall]:
 def _tools_that_write(definition: Definition) -> list[str]:
     tools = {spec.name for plan in definition.plans for spec in plan.tools if spec.kind != "read"}
     return sorted(tools | {script.script for script in definition.scripts.values()})
-
-
-def _time(ms: int) -> datetime:
-    return datetime.fromtimestamp(ms / 1000, UTC)

@@ -1,4 +1,4 @@
-"""Keys with a name and a role, and the caller that a key stands for."""
+"""API keys, and the caller that a key stands for."""
 
 from fleet.errors import NotFound
 from fleet.service.access import checked_name
@@ -43,3 +43,26 @@ async def revoke_key(caller: Caller, name: str | None, key_or_id: str) -> None:
     raise NotFound(
         f"There is no such key{f' named {name}' if name else ''}. List them with: fleet key --list"
     )
+
+
+async def create_tenant_key(caller: Caller, tenant: str) -> tuple[str, str]:
+    """Like `create_key`, for `fleet tenant key`, whose keys have no name and are their tenant's operators."""
+    caller.require_operator("make keys")
+    key = await tenants.create_api_key(caller.store, checked_name("tenant", tenant))
+    key_id = tenants.api_key_id(key)
+    await record(caller, "make key", tenant, f"{key_id}, operator of {tenant}")
+    return key, key_id
+
+
+async def tenant_key_ids(caller: Caller, tenant: str) -> list[str]:
+    caller.require_operator("list keys")
+    return await tenants.api_key_ids(caller.store, tenant)
+
+
+async def revoke_tenant_key(caller: Caller, tenant: str, key_or_id: str) -> None:
+    caller.require_operator("revoke keys")
+    if not await tenants.revoke_api_key(caller.store, tenant, key_or_id):
+        raise NotFound(
+            f"Tenant {tenant} has no such key. List their ids with: fleet tenant key {tenant} --list"
+        )
+    await record(caller, "revoke key", tenant)

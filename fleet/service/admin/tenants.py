@@ -1,21 +1,15 @@
-"""Tenants' settings, API keys and spend."""
+"""Tenants' settings, and writing their spend off."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from datetime import date
 
-from fleet.core.suggestions import did_you_mean
 from fleet.core.units import format_dollars, to_dollars
-from fleet.core.values import Json
-from fleet.errors import NotFound, Refused
+from fleet.errors import NotFound
 from fleet.service.access import checked_name, require_batch
 from fleet.service.caller import Caller
 from fleet.service.trail import record
-from fleet.store import accounts, tenants
-from fleet.store.definitions import short_hash
+from fleet.store import tenants
 from fleet.store.tenants import NO_LIMIT as NO_LIMIT
-from fleet.store.tenants import api_key_id as api_key_id
-from fleet.views.tenants import SPEND_GROUPS, SPEND_SUMS, Spend, TenantRow
+from fleet.views.tenants import TenantRow
 
 
 async def set_tenant(caller: Caller, name: str, settings: Mapping[str, object]) -> TenantRow:
@@ -71,79 +65,3 @@ async def credit_batch(caller: Caller, name: str, tenant: str | None) -> float:
         await tenants.require_tenant(caller.store, tenant)
     await record(caller, "credit", batch.name, "its unconfirmed spend", tenant)
     return to_dollars(await tenants.credit_batch(caller.store, batch.name, tenant))
-
-
-async def create_key(caller: Caller, tenant: str) -> str:
-    caller.require_operator("make keys")
-    key = await tenants.create_api_key(caller.store, checked_name("tenant", tenant))
-    await record(caller, "make key", tenant, f"{api_key_id(key)}, operator of {tenant}")
-    return key
-
-
-async def key_ids(caller: Caller, tenant: str) -> list[str]:
-    caller.require_operator("list keys")
-    return await tenants.api_key_ids(caller.store, tenant)
-
-
-async def revoke_key(caller: Caller, tenant: str, key_or_id: str) -> None:
-    caller.require_operator("revoke keys")
-    if not await tenants.revoke_api_key(caller.store, tenant, key_or_id):
-        raise NotFound(
-            f"Tenant {tenant} has no such key. List their ids with: fleet tenant key {tenant} --list"
-        )
-    await record(caller, "revoke key", tenant)
-
-
-async def usage(
-    caller: Caller, since: date | str | None, until: date | str | None, tenant: str | None = None
-) -> list[Spend]:
-    """Between two UTC days, both included."""
-    if tenant := caller.own_tenant(tenant):
-        await tenants.require_tenant(caller.store, tenant)
-    return await accounts.ledger(
-        caller.store, tenant=tenant, since=_day("since", since), until=_day("until", until)
-    )
-
-
-async def usage_by(
-    caller: Caller, by: str, since: date | str | None, until: date | str | None, tenant: str | None = None
-) -> list[dict[str, Json]]:
-    """The same spend, summed for each value of the columns that `by` lists with commas."""
-    columns = list(dict.fromkeys(name.strip().lower() for name in by.split(",")))
-    for name in columns:
-        if name not in SPEND_GROUPS:
-            hint = did_you_mean(name, SPEND_GROUPS)
-            raise Refused(
-                f"{caller.option('by')} cannot be {name[:40]!r}.{hint} Use: {', '.join(SPEND_GROUPS)}."
-            )
-    if tenant := caller.own_tenant(tenant):
-        await tenants.require_tenant(caller.store, tenant)
-    groups: dict[tuple[str | None, ...], list[Mapping[str, Json]]] = defaultdict(list)
-    for target, definition, spend in await accounts.ledger_by_version(
-        caller.store, tenant=tenant, since=_day("since", since), until=_day("until", until)
-    ):
-        row: dict[str, Json] = {
-            **spend,
-            "agent": target and target.partition(" ")[2],
-            "definition": definition and short_hash(definition),
-        }
-        groups[tuple(row[name] for name in columns)].append(row)
-    return [
-        dict(zip(columns, key, strict=True)) | {name: _sum(groups[key], name) for name in SPEND_SUMS}
-        for key in sorted(groups, key=lambda key: [part or "" for part in key])
-    ]
-
-
-def _sum(rows: list[Mapping[str, Json]], name: str) -> float | None:
-    amounts = [row[name] for row in rows]
-    return None if None in amounts else round(sum(amounts), 9)
-
-
-def _day(name: str, given: date | str | None) -> str | None:
-    """A month or a year stands for its start."""
-    text = str(given or "")[:10]
-    try:
-        date.fromisoformat(text + "2000-01-01"[len(text) :])
-    except ValueError:
-        raise Refused(f"{name} is not a day. Write it as YYYY-MM-DD.") from None
-    return text or None

@@ -9,7 +9,6 @@ from yaml.emitter import ScalarAnalysis
 
 from fleet.core.values import map_strings
 from fleet.errors import NotFound, Refused
-from fleet.privacy.secrets import SecretFilter
 from fleet.service.caller import Caller
 from fleet.store.codec import serialise
 from fleet.store.definitions import short_hash
@@ -41,9 +40,8 @@ async def show_definition(caller: Caller, digits: str) -> ShownDefinition:
     """`digits` is its hash, or the start of it."""
     caller.require_whole_fleet("see definitions")
     digest = await _whole_hash(caller, digits.strip().lower())
-    secrets = (await caller.project()).secrets if caller.has_project else SecretFilter(())
     stored = serialise(await caller.fleet.definitions.get(digest))
-    plans = map_strings(json.loads(stored), secrets.text)
+    plans = map_strings(json.loads(stored), (await caller.secret_filter()).text)
     text = yaml.dump(plans, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**9)
     return {"definition": digest, "plans": plans, "text": text}
 

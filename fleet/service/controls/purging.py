@@ -1,10 +1,20 @@
-"""Removes finished work now, as `keep_runs` would in time."""
+"""Removes for good: finished work, as `keep_runs` would in time, a lost history, or a target that is retired."""
 
 import asyncio
 
+from fleet.core.plans import Target
+from fleet.core.suggestions import no_such
+from fleet.errors import Conflict, NotFound
+from fleet.service import trail
 from fleet.service.caller import Caller
 from fleet.service.trail import record
-from fleet.store import controls, moving, outbox, past
+from fleet.store import (
+    controls,
+    deployments,
+    moving,
+    outbox,
+    past,
+)
 from fleet.store.chores import tidy
 from fleet.views.runs import Purged
 
@@ -55,3 +65,20 @@ async def give_up_history(caller: Caller) -> int:
     caller.require_operator("give up the history")
     await record(caller, "give up history")
     return await moving.give_up(caller.store)
+
+
+async def retire(caller: Caller, name: str) -> list[Target]:
+    """Stop offering the agents, pipelines and sequences of that name. Their runs go on."""
+    caller.require_operator("retire anything")
+    definitions = caller.fleet.definitions
+    catalog = await definitions.catalog()
+    targets = [target for target in catalog if target.name == name]
+    if not targets:
+        raise NotFound(no_such("published agent, pipeline or sequence", name, [t.name for t in catalog]))
+    offered = {target for each in await deployments.running(caller.store) if each for target in each.targets}
+    if not (targets := [target for target in targets if str(target) not in offered]):
+        raise Conflict(f"A running worker's project has {name}. Delete its file and restart the workers.")
+    for target in targets:
+        await definitions.retire(target)
+    await trail.record(caller, "retire", name)
+    return targets

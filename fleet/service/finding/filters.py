@@ -20,7 +20,7 @@ from fleet.store.runs import RunRecord
 from fleet.store.summaries import id_label, meta_label
 from fleet.views.runs import Filters
 
-_OPEN = ("queued", "running", "waiting")
+OPEN_STATUSES = ("queued", "running", "waiting")
 _MOST_PAIRS = 20
 _CHOICES = {
     "status": get_args(Status),
@@ -45,12 +45,21 @@ class Selection:
         return all(want in (None, has) for want, has in zip(wanted, actual, strict=True))
 
     @property
+    def whole_batch(self) -> str | None:
+        """The batch that it picks, if it picks nothing narrower, so that one flag can cover it."""
+        return self.batch if self == Selection(batch=self.batch) else None
+
+    @property
+    def whole_tenant(self) -> str | None:
+        return self.tenant if self == Selection(tenant=self.tenant) else None
+
+    @property
     def wants_open(self) -> bool:
-        return self.status in (None, *_OPEN) and self.reason in (None, *get_args(WaitReason))
+        return self.status in (None, *OPEN_STATUSES) and self.reason in (None, *get_args(WaitReason))
 
     @property
     def wants_finished(self) -> bool:
-        return not (self.only_open or self.status in _OPEN or self.reason in get_args(WaitReason))
+        return not (self.only_open or self.status in OPEN_STATUSES or self.reason in get_args(WaitReason))
 
 
 def checked_filters(given: Mapping[str, object]) -> Filters:

@@ -1,9 +1,11 @@
 """Lists runs and batches a page at a time. A cursor names the last item that was given."""
 
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections import defaultdict
 from contextlib import aclosing, suppress
 from dataclasses import fields, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import cast, get_args
 
 from fleet.core.jobs import Result
@@ -20,9 +22,11 @@ from fleet.store.journals import Snapshot
 from fleet.store.runs import Dated, RunRecord
 from fleet.views.batches import BatchStatus
 from fleet.views.pages import Page
-from fleet.views.runs import Filters, ListedRun
+from fleet.views.runs import Cause, Filters, ListedRun
+from fleet.views.wording import utc_time
 
-_MOST_OPEN = 2000
+_MOST_OPEN, _MOST_FAILURES = 2000, 200
+_PARTICULARS = re.compile(r"""\w*\d[\w.]*|"[^"]*"|'[^']*'""")  # numbers, ids and quotations
 
 
 def listed(caller: Caller, snapshot: Snapshot, result: Result) -> ListedRun:
@@ -35,13 +39,9 @@ def listed(caller: Caller, snapshot: Snapshot, result: Result) -> ListedRun:
         tenant=record.tenant,
         batch=record.batch and shown_name(caller, record.batch),
         target=str(job.target) if job and job.target else None,
-        submitted_at=_time(record.created_ms),
-        ended_at=_time(record.changed_ms if record.finished else None),
+        submitted_at=utc_time(record.created_ms) if record.created_ms else None,
+        ended_at=utc_time(record.changed_ms) if record.finished and record.changed_ms else None,
     )
-
-
-def _time(ms: int | None) -> datetime | None:
-    return None if ms is None else datetime.fromtimestamp(ms / 1000, UTC)
 
 
 async def list_runs(
@@ -87,6 +87,18 @@ async def runs_of_job(caller: Caller, name: str, limit: int) -> list[ListedRun]:
     if not name or await find_run(caller, name):
         return []
     return (await list_runs(caller, {"id": name}, limit=limit, cursor=None))["items"]
+
+
+async def failure_causes(caller: Caller, filters: Filters, within: timedelta | None = None) -> list[Cause]:
+    """Of the latest failures, the commonest first. Errors that differ only in their particulars have one cause."""
+    page = await list_runs(
+        caller, filters | {"status": "failed"}, limit=_MOST_FAILURES, cursor=None, by_time=True
+    )
+    groups: dict[tuple[str | None, str], list[ListedRun]] = defaultdict(list)
+    for run in page["items"]:
+        if not (within and run.ended_at and datetime.now(UTC) - run.ended_at > within):
+            groups[run.stop_reason, _PARTICULARS.sub("", (run.error or "")[:300])].append(run)
+    return sorted((Cause(len(runs), runs[:3]) for runs in groups.values()), key=lambda cause: -cause.count)
 
 
 async def list_batches(caller: Caller, *, limit: int, cursor: str | None) -> Page[BatchStatus]:

@@ -3,17 +3,14 @@
 import asyncio
 import shutil
 from collections.abc import Iterator
-from contextlib import aclosing
-from functools import partial
 from shlex import quote
 from typing import Literal
 
 from fleet.core.plans import Agent, Route
 from fleet.errors import FleetError
-from fleet.housekeeping.schedule import Housekeeping
 from fleet.project.project import Project
 from fleet.project.webhooks import Integration
-from fleet.service.caller import Caller, Fleet
+from fleet.service.caller import Caller
 from fleet.service.health.problems import find_problems
 from fleet.settings import Settings
 from fleet.store import past, resealing, room
@@ -21,8 +18,6 @@ from fleet.store.connection import Store
 from fleet.store.room import REFUSE_AT
 from fleet.store.server_info import ServerInfo, read_server_info
 from fleet.store.workers import WorkerRecord, live_workers
-from fleet.telemetry import gauges
-from fleet.telemetry.tally import Tally
 from fleet.toolkit.sandbox import sandbox_problem
 from fleet.views.overview import Finding
 from fleet.views.problems import KINDS, Problem
@@ -250,17 +245,3 @@ async def _integration(integration: Integration, project: Project) -> Finding:
         outcome = f"got no answer ({type(error).__name__})"
     remedy = f"Check the endpoint and the credentials in integrations/{name}.integration.yaml."
     return Finding("integration", "failure", f"{name}'s test {outcome}.", remedy)
-
-
-async def require_reachable(fleet: Fleet) -> None:
-    await fleet.store.ping()
-
-
-async def metrics_page(fleet: Fleet) -> tuple[bytes, str]:
-    """The whole fleet's gauges, and their content type."""
-    return await gauges.render(fleet.store)
-
-
-def reporting_activity(fleet: Fleet, tally: Tally) -> aclosing[Housekeeping]:
-    """Until it is closed, adds what a server counts to the fleet's recent activity."""
-    return aclosing(Housekeeping([partial(tally.report, fleet.store)]))

@@ -1,19 +1,18 @@
 """Looks into one run: its transcript, its tree, or its whole story."""
 
 from collections import Counter
-from typing import Annotated, cast
+from typing import Annotated
 
 from pydantic import Field
 
-from fleet.core.events import Submitted
 from fleet.core.jobs import Result
 from fleet.core.lineage import parent_id, root_id
 from fleet.core.validation import checked
-from fleet.privacy.secrets import SecretFilter
 from fleet.service.access import require_run
 from fleet.service.caller import Caller
 from fleet.service.finding.listing import listed
 from fleet.service.results import explained, run_result, run_snapshot
+from fleet.service.used_definitions import submission_of
 from fleet.store import journals, runs
 from fleet.store.accounts import Terms
 from fleet.store.connection import Store
@@ -57,8 +56,7 @@ async def read_transcript(caller: Caller, run_id: str) -> list[TranscriptMessage
 
 
 async def _read_journal(caller: Caller, run_id: str) -> tuple[EventReader, list[StoryLine]]:
-    secrets = (await caller.project()).secrets if caller.has_project else SecretFilter(())
-    reader, lines = EventReader(run_id, secrets), []
+    reader, lines = EventReader(run_id, await caller.secret_filter()), []
     for entry in await journals.read_journal(caller.store, run_id):
         lines.append(story_line(reader, entry.event, await reader.tell(caller.fleet.definitions.get, entry)))
     return reader, lines
@@ -92,10 +90,8 @@ async def _tree(store: Store, run_id: str, result: Result, most_in_all: int, mos
 
 
 async def _branch(store: Store, run_id: str, result: Result) -> RunTree:
-    target = stage = None
-    for entry in await journals.read_journal(store, run_id, 0, 0):  # it has none if it has just expired
-        submitted = cast(Submitted, entry.event)
-        target, stage = submitted.job.target, submitted.lineage.stage
+    submitted = await submission_of(store, run_id)
+    target, stage = (submitted.job.target, submitted.lineage.stage) if submitted else (None, None)
     return RunTree(
         run_id, str(target) if target else None, stage, result.status, result.stop_reason, result.usage
     )

@@ -1,8 +1,9 @@
 """Lays a run's story out in time: each step from its intent to its outcome, and each child from start to end."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
+from fleet.core.status import AskReason
 from fleet.service.caller import Caller
 from fleet.service.results import run_snapshot
 from fleet.store import journals
@@ -18,7 +19,6 @@ _STEPS: dict[str, Literal["model", "tool", "wait"]] = {
     "asked": "wait",
 }
 _FAILURES = ("model_failed", "tool_interrupted", "tool_deferred", "halted")
-_ASKING = ("waiting_approval", "waiting_answer", "unknown_outcome")
 _ROUTINE = (
     "submitted",
     "opened",
@@ -60,7 +60,10 @@ async def read_timeline(caller: Caller, story: Story) -> Timeline:
         end_ms,
         [span for group in (groups[0], *in_order) for span in group],
         sum(sum(run.children_omitted.values()) for run, _ in _descendants(story.tree, 0)),
-        any(run.status == "waiting" and run.stop_reason in _ASKING for run, _ in _descendants(story.tree, 0)),
+        any(
+            run.status == "waiting" and run.stop_reason in get_args(AskReason)
+            for run, _ in _descendants(story.tree, 0)
+        ),
         (action, by) if by else None,
     )
 

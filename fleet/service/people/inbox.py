@@ -1,17 +1,14 @@
 """Calls that wait for a person, each with what that person needs in order to decide."""
 
-from typing import cast
-
-from fleet.core.events import Submitted
 from fleet.core.jobs import Job
 from fleet.core.lineage import root_id
 from fleet.core.values import Json
-from fleet.privacy.secrets import SecretFilter
 from fleet.service.caller import Caller
 from fleet.service.finding.search import matching
 from fleet.service.finding.selection import select
 from fleet.service.people.decisions import calls_of
-from fleet.store import journals, lanes, runs
+from fleet.service.used_definitions import submission_of
+from fleet.store import lanes, runs
 from fleet.views.decisions import Briefing, Inbox, Waiting
 from fleet.views.runs import Filters
 
@@ -63,25 +60,21 @@ async def read_inbox(caller: Caller, filters: Filters, run_id: str | None, most:
 
 async def _briefing(caller: Caller, call: Waiting) -> Briefing:
     """The request is not masked, so only who may decide is told it."""
-    submitted, root = [await _submitted(caller, run_id) for run_id in (call.run_id, root_id(call.run_id))]
+    submitted, root = [
+        await submission_of(caller.store, run_id) for run_id in (call.run_id, root_id(call.run_id))
+    ]
     target = submitted and submitted.job.target
     if not (submitted and target and root):  # it has just been cancelled and erased
         return Briefing(call, None, None, None, {})
     spec = (await caller.fleet.definitions.get(submitted.definition)).plan(target).tool(call.tool)
-    secrets = (await caller.project()).secrets if caller.has_project else SecretFilter(())
     return Briefing(
         call,
         target.name,
-        secrets.json(_request(root.job)) if caller.may("decide") else None,
+        (await caller.secret_filter()).json(_request(root.job)) if caller.may("decide") else None,
         spec.description if spec else None,
         spec.parameters.get("properties", {}) if spec else {},
         is_stage=target.kind == "pipeline",
     )
-
-
-async def _submitted(caller: Caller, run_id: str) -> Submitted | None:
-    first = await journals.read_journal(caller.store, run_id, 0, 0)
-    return cast(Submitted, first[0].event) if first else None
 
 
 def _request(job: Job) -> Json:
