@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from fleet.api.bodies import Reply, read_object, takes
@@ -77,19 +77,13 @@ async def get_tenant(tenant: str, caller: Keyholder) -> Response:
     return Reply(await tenants.show_tenant(caller, tenant))
 
 
-@router.patch(
-    "/tenants/{tenant}",
-    response_model=TenantRow,
-    openapi_extra=takes(TypeAdapter(TenantSettings).json_schema()),
-)
+@router.patch("/tenants/{tenant}", response_model=TenantRow, openapi_extra=takes(TenantSettings))
 async def set_tenant(tenant: str, request: Request, caller: Keyholder) -> Response:
     """Set it up or change it. What is not given stays as it is, and null lifts a limit."""
     return Reply(await change_tenant(caller, tenant, await read_object(request, TenantSettings)))
 
 
-@router.post(
-    "/tenants/{tenant}/credit", response_model=WrittenOff, openapi_extra=takes(Credit.model_json_schema())
-)
+@router.post("/tenants/{tenant}/credit", response_model=WrittenOff, openapi_extra=takes(Credit))
 async def credit_tenant(tenant: str, request: Request, caller: Keyholder) -> Response:
     """Write spend off, the unconfirmed first, and never more than was spent."""
     nanos = to_nanos((await read_object(request, Credit)).amount)

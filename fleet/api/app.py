@@ -5,17 +5,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from fleet.api import (
-    administration,
-    batches,
-    controls,
-    decisions,
-    definitions,
-    health,
-    runs,
-    triggers,
-    usage,
-)
+from fleet.api import administration, batches, controls, decisions, definitions, health, runs, triggers, usage
 from fleet.api.errors import Error, handle_errors
 from fleet.api.observing import Observed
 from fleet.api.paths import RoutedAsSent, decode_parts

@@ -6,12 +6,12 @@ from itertools import count
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, with_config
 
 from fleet.api import streams
 from fleet.api.bodies import JSON_LINES, Reply, is_json_lines, parse_body, parse_lines, read_body, takes
 from fleet.api.queries import Cursor, IdempotencyKey, Limit, query_of
-from fleet.api.site import Keyholder, Serving
+from fleet.api.site import CurrentSite, Keyholder
 from fleet.core.validation import checked
 from fleet.core.values import Json
 from fleet.errors import Refused
@@ -39,14 +39,11 @@ class BatchBody(BatchQuery):
 
 
 @router.post(
-    "/batches",
-    status_code=202,
-    response_model=BatchStatus,
-    openapi_extra=takes(TypeAdapter(BatchBody).json_schema(), or_lines=True),
+    "/batches", status_code=202, response_model=BatchStatus, openapi_extra=takes(BatchBody, or_lines=True)
 )
 async def submit_batch(
     request: Request,
-    site: Serving,
+    site: CurrentSite,
     caller: Keyholder,
     query: Annotated[BatchQuery, query_of(BatchQuery)],
     idempotency_key: IdempotencyKey = None,
@@ -68,7 +65,9 @@ async def submit_batch(
     name = options.pop("name", None) or f"batch-{suffix}"
     if "/" in name or not name.strip("."):
         raise Refused(f"{name[:80]!r} cannot be part of a URL's path. Name the batch with letters, and no /.")
-    await submitter.submit_batch(caller, name, submitter.one_by_one(map(_received, count(1), rows)), options)
+    await submitter.submit_batch(
+        caller, name, submitter.as_async_iterator(map(_received, count(1), rows)), options
+    )
     return Reply(await batch_status(caller, name), 202)
 
 
@@ -93,7 +92,7 @@ async def get_batch(name: str, caller: Keyholder) -> Response:
     "/batches/{name}/results", response_class=Response, responses={200: {"content": {JSON_LINES: {}}}}
 )
 async def list_results(
-    name: str, site: Serving, caller: Keyholder, wait: bool = False, ordered: bool = True
+    name: str, site: CurrentSite, caller: Keyholder, wait: bool = False, ordered: bool = True
 ) -> Response:
     """A result row for each job, as JSON Lines: as they stand, or with `wait`, as they finish."""
     await batch_status(caller, name)

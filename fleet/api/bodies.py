@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from fastapi import HTTPException, Request, Response
+from pydantic import TypeAdapter
 from starlette.requests import ClientDisconnect
 
 from fleet.core.json_text import InvalidJson, parse_json
@@ -63,7 +64,10 @@ def is_json_lines(request: Request) -> bool:
     return media_type.endswith(("ndjson", "jsonl", "jsonlines", "json-lines"))
 
 
-def takes(schema: Json, *, required: bool = True, or_lines: bool = False) -> dict[str, object]:
-    """Describes, for the OpenAPI page, a body that its route reads for itself."""
+def takes(
+    body: type | dict[str, Json], *, required: bool = True, or_lines: bool = False
+) -> dict[str, object]:
+    """Describes, for the OpenAPI page, a body that its route reads for itself: by its type or its schema."""
+    schema = body if isinstance(body, dict) else TypeAdapter(body).json_schema()
     lines = {JSON_LINES: {"schema": {"type": "string"}}} if or_lines else {}
     return {"requestBody": {"required": required, "content": {JSON: {"schema": schema}} | lines}}

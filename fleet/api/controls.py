@@ -1,6 +1,6 @@
 """The routes that cancel, pause, resume, retry and forget: a run, a batch, or whatever some filters pick."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
@@ -23,34 +23,18 @@ _DESCRIPTIONS: dict[Control, str] = {
     "runs over; one that has had an effect needs `repeat_effects` too.",
     "forget": "Erase finished runs' content. If any has to stay, the rest are erased and the answer is 409.",
 }
+_FLAGS = {"cancel": ("now",), "retry": ("again", "repeat_effects", "current")}
 
 router = APIRouter(prefix="/v1", tags=["Controls"])
 
 
-class _Plainly(TypedDict):
-    pass
-
-
-class _Cancelling(TypedDict, total=False):
-    now: bool
-
-
-class _Retrying(TypedDict, total=False):
-    again: bool
-    repeat_effects: bool
-    current: bool
-
-
-_MANNERS = {"cancel": _Cancelling, "retry": _Retrying}
-
-
 def _add_routes(action: Control, about: str) -> None:
-    manner = query_of(_MANNERS.get(action, _Plainly))
+    flags = query_of(dict.fromkeys(_FLAGS.get(action, ()), bool))
 
     @router.post(
         f"/runs/{{run_id}}/{action}", name=f"{action}_run", description=about, response_model=ResultRow
     )
-    async def of_one(run_id: str, caller: Keyholder, how: Annotated[dict[str, bool], manner]) -> Response:
+    async def of_one(run_id: str, caller: Keyholder, how: Annotated[dict[str, bool], flags]) -> Response:
         await require_run(caller, run_id)
         changed = await control(caller, action, run_id, {}, **how)
         row = (await run_result(caller, run_id)).to_row()
@@ -61,7 +45,7 @@ def _add_routes(action: Control, about: str) -> None:
     @router.post(
         f"/batches/{{name}}/{action}", name=f"{action}_batch", description=about, response_model=BatchStatus
     )
-    async def of_batch(name: str, caller: Keyholder, how: Annotated[dict[str, bool], manner]) -> Response:
+    async def of_batch(name: str, caller: Keyholder, how: Annotated[dict[str, bool], flags]) -> Response:
         changed = await control(caller, action, None, {"batch": name}, **how)
         status = await batch_status(caller, name)
         status["messages"] += changed["warnings"]
@@ -71,7 +55,7 @@ def _add_routes(action: Control, about: str) -> None:
     async def of_many(
         caller: Keyholder,
         filters: Filtered,
-        how: Annotated[dict[str, bool], manner],
+        how: Annotated[dict[str, bool], flags],
         name: Annotated[str | None, Query(description="A run's id or a batch's name.")] = None,
     ) -> Response:
         return Reply(await control(caller, action, name, filters, **how))

@@ -27,7 +27,7 @@ class Approval(Rejection):
     arguments: Any = Field(None, description="An object that takes the place of all the call's arguments.")
 
 
-class Words(BaseModel, extra="forbid"):
+class TextBody(BaseModel, extra="forbid"):
     text: Any = Field(json_schema_extra={"type": "string", "maxLength": MAX_TEXT})
 
 
@@ -37,11 +37,7 @@ async def list_waiting(caller: Keyholder) -> Response:
     return Reply([call.to_row() for call in await decisions.waiting(caller)])
 
 
-@router.post(
-    "/{waiting_id}/approve",
-    response_model=Decision,
-    openapi_extra=takes(Approval.model_json_schema(), required=False),
-)
+@router.post("/{waiting_id}/approve", response_model=Decision, openapi_extra=takes(Approval, required=False))
 async def approve(waiting_id: str, request: Request, caller: Keyholder) -> Response:
     """Let the call run. Approving it twice is harmless; after a rejection, 409."""
     body = await read_object(request, Approval)
@@ -52,11 +48,7 @@ async def approve(waiting_id: str, request: Request, caller: Keyholder) -> Respo
     return Reply(Decision(id=waiting_id, approved=True))
 
 
-@router.post(
-    "/{waiting_id}/reject",
-    response_model=Decision,
-    openapi_extra=takes(Rejection.model_json_schema(), required=False),
-)
+@router.post("/{waiting_id}/reject", response_model=Decision, openapi_extra=takes(Rejection, required=False))
 async def reject(waiting_id: str, request: Request, caller: Keyholder) -> Response:
     """Refuse the call."""
     body = await read_object(request, Rejection)
@@ -64,8 +56,8 @@ async def reject(waiting_id: str, request: Request, caller: Keyholder) -> Respon
     return Reply(Decision(id=waiting_id, approved=False))
 
 
-@router.post("/{waiting_id}/answer", response_model=Decision, openapi_extra=takes(Words.model_json_schema()))
+@router.post("/{waiting_id}/answer", response_model=Decision, openapi_extra=takes(TextBody))
 async def answer(waiting_id: str, request: Request, caller: Keyholder) -> Response:
     """Answer a question. The same answer twice is harmless; after another, 409."""
-    await decisions.answer(caller, waiting_id, (await read_object(request, Words)).text)
+    await decisions.answer(caller, waiting_id, (await read_object(request, TextBody)).text)
     return Reply(Decision(id=waiting_id, approved=True))

@@ -5,7 +5,7 @@ import hmac
 from fastapi import APIRouter, Request, Response
 
 from fleet.api.bodies import Reply
-from fleet.api.site import Bearer, Serving, unauthorized
+from fleet.api.site import Bearer, CurrentSite, unauthorized
 from fleet.errors import Forbidden
 from fleet.service.health.monitoring import metrics_page, require_reachable
 
@@ -21,14 +21,14 @@ async def is_alive() -> Response:
 
 
 @router.get("/readyz")
-async def is_ready(site: Serving) -> Response:
+async def is_ready(site: CurrentSite) -> Response:
     """200 if Redis answers too."""
     await require_reachable(site.fleet)
     return Reply({"status": "ok"})
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def get_metrics(request: Request, site: Serving, bearer: Bearer) -> Response:
+async def get_metrics(request: Request, site: CurrentSite, bearer: Bearer) -> Response:
     """The fleet's gauges and this server's counters. They name tenants, so they take `FLEET_METRICS_TOKEN`."""
     if site.metrics_token:
         if not (bearer and hmac.compare_digest(bearer.credentials.encode(), site.metrics_token.encode())):

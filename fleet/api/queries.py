@@ -17,16 +17,16 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The most items
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 
 
-def query_of(options: type) -> Any:
-    """A dependency that gives the TypedDict of those of its keys that are in the query."""
+def query_of(options: type | dict[str, type]) -> Any:
+    """A dependency that gives those keys of a TypedDict, or of a table of types, that are in the query."""
 
     async def given(**parameters: object) -> dict[str, object]:
         return {name: value for name, value in parameters.items() if value is not None}
 
-    hints = get_type_hints(options, include_extras=True).items()
+    hints = options if isinstance(options, dict) else get_type_hints(options, include_extras=True)
     each = (
         Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[hint, Query()])
-        for name, hint in hints
+        for name, hint in hints.items()
     )
     given.__signature__ = Signature(list(each))  # type: ignore[attr-defined]
     return Depends(given)

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from fleet.api import streams
 from fleet.api.bodies import Reply, parse_body, read_body, read_object, takes
-from fleet.api.decisions import Words
+from fleet.api.decisions import TextBody
 from fleet.api.queries import Cursor, Filtered, IdempotencyKey, Limit
-from fleet.api.site import Keyholder, Serving
+from fleet.api.site import CurrentSite, Keyholder
 from fleet.core.jobs import ResultRow
 from fleet.errors import Refused
 from fleet.jobs.models import JOB_ROW_SCHEMA
@@ -78,7 +78,7 @@ async def list_runs(
 @router.get("/{run_id}", response_model=ResultRow)
 async def get_run(
     run_id: str,
-    site: Serving,
+    site: CurrentSite,
     caller: Keyholder,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run to end.")] = 0,
 ) -> Response:
@@ -92,7 +92,7 @@ async def get_run(
 )
 async def follow_run(
     run_id: str,
-    site: Serving,
+    site: CurrentSite,
     caller: Keyholder,
     last_event_id: Annotated[int, Header(ge=-1)] = -1,
     tree: Annotated[
@@ -134,12 +134,7 @@ async def get_artifact(run_id: str, path: str, caller: Keyholder) -> Response:
     return streams.download(await artifacts.open_artifact(caller, run_id, path), path.rpartition("/")[2])
 
 
-@router.post(
-    "/{run_id}/rework",
-    status_code=202,
-    response_model=ResultRow,
-    openapi_extra=takes(Rework.model_json_schema()),
-)
+@router.post("/{run_id}/rework", status_code=202, response_model=ResultRow, openapi_extra=takes(Rework))
 async def rework_run(run_id: str, request: Request, caller: Keyholder) -> Response:
     """Make the next revision of a finished turn, which is shown the last output and the feedback."""
     await require_run(caller, run_id)
@@ -147,18 +142,13 @@ async def rework_run(run_id: str, request: Request, caller: Keyholder) -> Respon
     return await _located(caller, made.name, 202)
 
 
-@router.post(
-    "/{run_id}/send",
-    status_code=202,
-    response_model=ResultRow,
-    openapi_extra=takes(Words.model_json_schema()),
-)
+@router.post("/{run_id}/send", status_code=202, response_model=ResultRow, openapi_extra=takes(TextBody))
 async def send_to_run(
     run_id: str, request: Request, caller: Keyholder, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Give a turn that is under way a message, which its model has before the next call. Once it has ended, 409."""
     await require_run(caller, run_id)
     await messages.send(
-        caller, run_id, (await read_object(request, Words)).text, idempotency_key=_as_sent(idempotency_key)
+        caller, run_id, (await read_object(request, TextBody)).text, idempotency_key=_as_sent(idempotency_key)
     )
     return await _located(caller, run_id, 202)

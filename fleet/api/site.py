@@ -41,7 +41,7 @@ async def _site(request: Request) -> Site:
     return site
 
 
-Serving = Annotated[Site, Depends(_site)]
+CurrentSite = Annotated[Site, Depends(_site)]
 Bearer = Annotated[
     HTTPAuthorizationCredentials | None,
     Depends(
@@ -56,7 +56,7 @@ def unauthorized(message: str) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-async def _caller(request: Request, site: Serving, bearer: Bearer) -> Caller:
+async def _caller(request: Request, site: CurrentSite, bearer: Bearer) -> Caller:
     if bearer is None:
         raise unauthorized("Send a key as `Authorization: Bearer KEY`. Get one with: fleet key NAME --role R")
     caller = await caller_with_key(site.fleet, bearer.credentials)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from fleet.api.bodies import Reply, parse_body, read_body, takes
-from fleet.api.site import Serving
+from fleet.api.site import CurrentSite
 from fleet.errors import NotFound, Unavailable
 from fleet.project.webhooks import HmacCheck
 from fleet.service.submitting.triggers import fire
@@ -23,7 +23,7 @@ _log = logs.get_logger()
     responses={200: {"description": "A redelivery, or a payload that the trigger's conditions leave out."}},
     openapi_extra=takes({}),
 )
-async def fire_trigger(name: str, request: Request, site: Serving) -> Response:
+async def fire_trigger(name: str, request: Request, site: CurrentSite) -> Response:
     """Start what `triggers/NAME.trigger.yaml` names. It takes the trigger's signature, and no API key."""
     trigger = site.fleet.project().triggers.get(name)
     if trigger is None:

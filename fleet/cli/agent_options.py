@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fleet.cli.job_files import text_in
-from fleet.cli.options import What, given
+from fleet.cli.options import TargetOptions, given
 from fleet.core.json_text import InvalidJson, parse_json
 from fleet.errors import Refused
 from fleet.jobs.prompts import refuse_a_file_name
@@ -36,7 +36,7 @@ class AgentOptions:
     max_tokens: Annotated[int | None, _own("The longest reply.", "N")] = None
     temperature: Annotated[float | None, _own("How much the replies vary.", "T")] = None
 
-    def options(self, what: What) -> Any:
+    def options(self, what: TargetOptions) -> Any:
         """Those that say what runs the rows, as the service takes them."""
         if not (own := given(self)):
             return given(what)

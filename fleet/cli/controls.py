@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fleet.cli.connection import connected, say_if_no_worker
-from fleet.cli.options import Bulk, RunOrBatch, given
+from fleet.cli.options import FilterOptions, RunOrBatch, given
 from fleet.cli.output import SOME_FAILED, say
 from fleet.core.units import read_seconds
 from fleet.errors import Refused
@@ -18,41 +18,43 @@ from fleet.views.runs import Control
 from fleet.views.wording import counted
 
 
-async def _control(caller: Caller, action: Control, name: str | None, bulk: Bulk, **how: bool) -> int:
-    changed = await control(caller, action, name, given(bulk), **how)
+async def _control(
+    caller: Caller, action: Control, name: str | None, filters: FilterOptions, **how: bool
+) -> int:
+    changed = await control(caller, action, name, given(filters), **how)
     for warning in changed["warnings"]:
         say(warning)
     return changed["count"]
 
 
 async def cancel(
-    bulk: Bulk,
+    filters: FilterOptions,
     name: RunOrBatch = None,
     now: Annotated[
         bool, Option("--now", help="Cut the steps in flight short, in place of finishing them.")
     ] = False,
 ) -> None:
     async with connected() as caller:
-        count = await _control(caller, "cancel", name, bulk, now=now)
+        count = await _control(caller, "cancel", name, filters, now=now)
     say(f"Cancelled {counted(count, 'run')}." if count else "There was nothing to cancel.")
 
 
-async def pause(bulk: Bulk, name: RunOrBatch = None) -> None:
+async def pause(filters: FilterOptions, name: RunOrBatch = None) -> None:
     async with connected() as caller:
-        say(f"Paused {counted(await _control(caller, 'pause', name, bulk), 'run')}.")
+        say(f"Paused {counted(await _control(caller, 'pause', name, filters), 'run')}.")
 
 
 async def resume(
-    bulk: Bulk,
+    filters: FilterOptions,
     name: RunOrBatch = None,
     provider: Annotated[
         str | None, Option(help="Reopen a provider that was paused for its key or credit.")
     ] = None,
     restored: Annotated[bool, Option("--restored", help="Every tenant that `fleet restore` paused.")] = False,
 ) -> None:
-    if provider is not None and (name or given(bulk)):
+    if provider is not None and (name or given(filters)):
         raise Refused("--provider reopens a provider for everyone, and takes no run, batch or tenant.")
-    if restored and (name or given(bulk) or provider):
+    if restored and (name or given(filters) or provider):
         raise Refused("--restored covers the whole fleet. For one tenant, use --tenant alone.")
     async with connected() as caller:
         if restored:
@@ -60,7 +62,7 @@ async def resume(
 
             say(f"Resumed {counted(len(await resume_restored(caller)), 'tenant')}.")
         elif provider is None:
-            say(f"Resumed {counted(await _control(caller, 'resume', name, bulk), 'run')}.")
+            say(f"Resumed {counted(await _control(caller, 'resume', name, filters), 'run')}.")
         else:
             was_paused = await resume_provider(caller, provider)
             say(f"Provider {provider} is {'open again' if was_paused else 'not paused'}.")
@@ -68,7 +70,7 @@ async def resume(
 
 
 async def retry(
-    bulk: Bulk,
+    filters: FilterOptions,
     name: RunOrBatch = None,
     current: Annotated[
         bool, Option("--current", help="Go on under the project's definitions as they are now.")
@@ -82,17 +84,17 @@ async def retry(
 ) -> None:
     async with connected() as caller:
         how = {"current": current, "again": again, "repeat_effects": repeat_effects}
-        if count := await _control(caller, "retry", name, bulk, **how):
+        if count := await _control(caller, "retry", name, filters, **how):
             say(f"Queued {counted(count, 'run')} again.")
             await say_if_no_worker(caller)
         else:
             say(f"There was no {'finished' if again else 'failed or cancelled'} run to retry.")
 
 
-async def forget(bulk: Bulk, name: RunOrBatch = None) -> int | None:
+async def forget(filters: FilterOptions, name: RunOrBatch = None) -> int | None:
     async with connected() as caller:
         try:
-            say(f"Erased the content of {counted(await _control(caller, 'forget', name, bulk), 'run')}.")
+            say(f"Erased the content of {counted(await _control(caller, 'forget', name, filters), 'run')}.")
         except NotAllErased as partly:
             say(str(partly))
             return SOME_FAILED

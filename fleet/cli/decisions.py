@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fleet.cli.connection import connected, say_if_no_worker
-from fleet.cli.options import Bulk, JsonOption, given
+from fleet.cli.options import FilterOptions, JsonOption, given
 from fleet.cli.output import harmless, print_json, say
 from fleet.core.json_text import InvalidJson, parse_json, parse_json_or
 from fleet.core.values import Json, to_json
@@ -21,11 +21,11 @@ Note = Annotated[str | None, Option(help="Kept in the journal, and told to the m
 By = Annotated[str | None, Option(help="Who decides, for the journal; by default your login name.")]
 
 
-async def waiting(bulk: Bulk, as_json: JsonOption = False) -> None:
+async def waiting(filters: FilterOptions, as_json: JsonOption = False) -> None:
     async with connected() as caller:
-        calls = await decisions.waiting(caller, given(bulk))
+        calls = await decisions.waiting(caller, given(filters))
         job_ids = {} if as_json else await decisions.job_ids(caller, calls)
-        if unreadable := await decisions.count_unreadable(caller, given(bulk)):
+        if unreadable := await decisions.count_unreadable(caller, given(filters)):
             say(f"{unreadable:,} more cannot be read with this key or release. Find out why: fleet doctor")
     for call in calls:
         if RESTORED in (call.detail or ""):
@@ -67,7 +67,7 @@ def _on_one_line(value: Json) -> str:
 
 
 async def approve(
-    bulk: Bulk,
+    filters: FilterOptions,
     ids: Ids = None,
     result: Annotated[
         str | None,
@@ -88,11 +88,11 @@ async def approve(
         raise Refused("""--arguments is not a JSON object. Write it like '{"cents": 500}'.""")
     if arguments is not None and len(ids or ()) != 1:
         raise Refused("--arguments are those of one call. Give its id from `fleet waiting`.")
-    await _decide(bulk, ids or [], True, note, by, recorded, edited)
+    await _decide(filters, ids or [], True, note, by, recorded, edited)
 
 
-async def reject(bulk: Bulk, ids: Ids = None, note: Note = None, by: By = None) -> None:
-    await _decide(bulk, ids or [], False, note, by, None)
+async def reject(filters: FilterOptions, ids: Ids = None, note: Note = None, by: By = None) -> None:
+    await _decide(filters, ids or [], False, note, by, None)
 
 
 async def answer(
@@ -120,7 +120,7 @@ async def send(
 
 
 async def _decide(
-    bulk: Bulk,
+    filters: FilterOptions,
     ids: list[str],
     approved: bool,
     note: str | None,
@@ -128,12 +128,12 @@ async def _decide(
     result: tuple[Json] | None,
     arguments: Json = None,
 ) -> None:
-    if bool(ids) == bool(given(bulk)):
+    if bool(ids) == bool(given(filters)):
         raise Refused(
             "Give ids from `fleet waiting`, or else pick calls with --batch, --tenant, --tool or --reason."
         )
     async with connected(name=by) as caller:
-        chosen = ids or await _picked(caller, bulk, approved=approved, records=result is not None)
+        chosen = ids or await _picked(caller, filters, approved=approved, records=result is not None)
         decided, refusals = 0, []
         for waiting_id in chosen:
             try:
@@ -152,13 +152,13 @@ async def _decide(
         raise Refused("\n".join(refusals))
 
 
-async def _picked(caller: Caller, bulk: Bulk, *, approved: bool, records: bool) -> list[str]:
+async def _picked(caller: Caller, filters: FilterOptions, *, approved: bool, records: bool) -> list[str]:
     """Approving in bulk repeats an effect only if the command asks for exactly that."""
-    calls = await decisions.waiting(caller, given(bulk))
+    calls = await decisions.waiting(caller, given(filters))
     unknown = [call for call in calls if call.reason == "unknown_outcome"]
     if records:  # only a call that may have run can have a result
         calls = unknown
-    elif approved and unknown and bulk.reason is None:
+    elif approved and unknown and filters.reason is None:
         say(
             f"Left {counted(len(unknown), 'call')} whose outcome is unknown. "
             "To repeat those, add --reason unknown_outcome."

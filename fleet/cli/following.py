@@ -6,13 +6,13 @@ from pathlib import Path
 from shlex import quote
 
 from fleet.cli import output
-from fleet.cli.local_worker import attend
+from fleet.cli.local_worker import wait_with_worker
 from fleet.cli.output import say
 from fleet.client.display import Display, spend, watch
 from fleet.errors import Conflict, OverCapacity
 from fleet.files.writing import WriteOptions
 from fleet.service.batches.feeding import Feed
-from fleet.service.batches.submitter import set_aside
+from fleet.service.batches.submitter import pause_interrupted
 from fleet.service.caller import Caller
 from fleet.service.exporting import write_batch
 from fleet.service.progress import batch_progress
@@ -38,9 +38,9 @@ async def follow(
 
     async def on_interrupt() -> None:
         if caller.starts_worker:
-            await set_aside(caller, name)
+            await pause_interrupted(caller, name)
 
-    return await attend(caller, slots, queues, show(), on_interrupt=on_interrupt, batch=name)
+    return await wait_with_worker(caller, slots, queues, show(), on_interrupt=on_interrupt, batch=name)
 
 
 async def export(

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from fleet.cli import output
-from fleet.cli.local_worker import attend
+from fleet.cli.local_worker import wait_with_worker
 from fleet.cli.output import harmless, print_json, say
 from fleet.core.jobs import Result
 from fleet.core.values import as_text, to_json
@@ -52,7 +52,7 @@ async def stream_run(caller: Caller, run: Accepted, *, slots: int, as_json: bool
     run_id, printer = run.name, _Printer(silent=as_json)
     watchers = printer.follow(caller, run_id), _until_stuck(caller, run_id)
     cancel = partial(control, caller, "cancel", run_id, {}, now=True)
-    if not await attend(caller, slots, run.queues, *watchers, on_interrupt=cancel):
+    if not await wait_with_worker(caller, slots, run.queues, *watchers, on_interrupt=cancel):
         say(f"Run {run_id} is cancelled.")
         return output.INTERRUPTED
     return await _conclude(caller, await run_result(caller, run_id), printer.has_streamed, as_json)

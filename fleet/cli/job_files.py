@@ -125,9 +125,7 @@ class JobFile:
     def default_batch(self, defaults: RowDefaults) -> str:
         """The same for the same file, target and tenant, which is what lets the same command go on."""
         path = self.path
-        if path is None or (
-            path.exists() and not (path.is_file() or path.is_dir())
-        ):  # a pipe's path says nothing
+        if path is None or (path.exists() and not (path.is_file() or path.is_dir())):  # such as a pipe
             return f"stdin-{secrets.token_hex(4)}"
         target = None if defaults.target == BARE else defaults.target  # which the options describe
         identity = f"{path.resolve()}|{target}|{defaults.tenant}".encode(errors="surrogateescape")

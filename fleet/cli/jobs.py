@@ -13,13 +13,21 @@ from fleet.cli.agent_options import AgentOptions
 from fleet.cli.connection import connected
 from fleet.cli.following import export, follow, summarise
 from fleet.cli.job_files import JobFile, ResultFile
-from fleet.cli.options import DEFAULT_SLOTS, DetectorsOption, JsonOption, SlotsOption, What, given, listed
+from fleet.cli.options import (
+    DEFAULT_SLOTS,
+    DetectorsOption,
+    JsonOption,
+    SlotsOption,
+    TargetOptions,
+    given,
+    listed,
+)
 from fleet.cli.output import print_json, say, say_if_mock, say_if_no_model, say_routes
 from fleet.core.pricing import Tier
 from fleet.service.batches.estimate import estimate_batch
 from fleet.service.batches.resubmitting import TRIAL_SUFFIX
 from fleet.service.batches.rounds import OUTPUT_TOKENS
-from fleet.service.batches.submitter import Submitter, one_by_one, take_up
+from fleet.service.batches.submitter import Submitter, as_async_iterator, resume_interrupted
 from fleet.service.caller import Caller
 from fleet.service.health.overview import has_workers
 from fleet.service.progress import NO_WORKER, batch_progress
@@ -84,7 +92,7 @@ class Batching:
 
 async def run(
     file: JobFile,
-    what: What,
+    what: TargetOptions,
     own: AgentOptions,
     batching: Batching,
     written: ResultFile,
@@ -115,19 +123,15 @@ async def run(
         rest = f"The same command{' without --fresh' if batching.fresh else ''} runs the rest."
     else:
         rest = f"fleet results {name} --wait runs the rest."
-    if (
-        progress.status["stop_reasons"].keys() & {"waiting_batch", "waiting_children"}
-        and progress.status["held"]
-    ):
+    status = progress.status
+    if status["held"] and status["stop_reasons"].keys() & {"waiting_batch", "waiting_children"}:
         rest += " What a provider already has goes on meanwhile, and is not sent again."
-    say(
-        f"Interrupted with {progress.finished:,} of {counted(progress.status['total'], 'job')} finished. {rest}"
-    )
+    say(f"Interrupted with {progress.finished:,} of {counted(status['total'], 'job')} finished. {rest}")
     return output.INTERRUPTED
 
 
 async def submit(
-    file: JobFile, what: What, own: AgentOptions, batching: Batching, as_json: JsonOption = False
+    file: JobFile, what: TargetOptions, own: AgentOptions, batching: Batching, as_json: JsonOption = False
 ) -> None:
     if batching.dry_run:
         await _estimate(file, what, own, batching, as_json)
@@ -153,7 +157,7 @@ async def results(
     writing, ended = written.checked(None), True
     async with connected() as caller:
         if wait:
-            await take_up(caller, batch)
+            await resume_interrupted(caller, batch)
             queues = {"default"}
             if caller.starts_worker and not (await batch_progress(caller, batch)).is_over:
                 drafts = (await caller.project()).catalog.drafts.values()
@@ -178,7 +182,7 @@ async def _submit(caller: Caller, submitter: Submitter, file: JobFile, batching:
             say(f"{so_far}.")
 
     try:
-        accepted = await submitter.submit(name, one_by_one(file.rows(submitter.defaults)), on_progress)
+        accepted = await submitter.submit(name, as_async_iterator(file.rows(submitter.defaults)), on_progress)
     except CancelledError:
         if so_far:
             say(f"Interrupted. {so_far}, which will run. To add the rest, repeat with --batch {quote(name)}.")
@@ -194,10 +198,12 @@ async def _submit(caller: Caller, submitter: Submitter, file: JobFile, batching:
     return accepted
 
 
-async def _estimate(file: JobFile, what: What, own: AgentOptions, batching: Batching, as_json: bool) -> None:
+async def _estimate(
+    file: JobFile, what: TargetOptions, own: AgentOptions, batching: Batching, as_json: bool
+) -> None:
     async with connected() as caller:
         submitter = batching.submitter(caller, file, own.options(what))
-        rows = one_by_one(file.rows(submitter.defaults))
+        rows = as_async_iterator(file.rows(submitter.defaults))
         row = await estimate_batch(caller, submitter, rows, batching.name(file, submitter))
     if as_json:
         print_json(row)

@@ -14,7 +14,7 @@ from fleet.cli.output import REFUSED, say
 from fleet.cli.worker import worker_command, worker_environment
 from fleet.errors import FleetError
 from fleet.service.caller import Caller
-from fleet.service.in_process_worker import InProcessWorker
+from fleet.service.in_process_worker import InProcessWorker, first_to_end
 from fleet.service.progress import other_ready_work
 from fleet.views.wording import counted
 
@@ -22,7 +22,7 @@ _MOST_EARLY_DEATHS = 10
 _EARLY_SECONDS = 5
 
 
-async def attend(
+async def wait_with_worker(
     caller: Caller,
     slots: int,
     queues: Iterable[str],
@@ -38,22 +38,18 @@ async def attend(
         if caller.starts_worker:
             await _announce_other_work(caller, queues := set(queues), batch)
         worker = _start_worker(caller, slots, queues) if caller.starts_worker else None
-        tasks = [asyncio.create_task(wait) for wait in (*watchers, interrupted.wait())]
-        if worker:
-            tasks.append(asyncio.create_task(worker.keep_alive()))
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            first = await first_to_end(
+                *watchers, interrupted.wait(), *([worker.keep_alive()] if worker else [])
+            )
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
             if was_interrupted := interrupted.is_set():
                 interrupted.clear()
                 await on_interrupt()
             if worker:
                 await _stop(worker, hurry=interrupted, tells=was_interrupted)
     if not was_interrupted:
-        done.pop().result()  # raises what ended the wait, if that was a failure
+        first.result()  # raises what ended the wait, if that was a failure
     return not was_interrupted
 
 

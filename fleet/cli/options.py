@@ -33,7 +33,7 @@ def listed(names: str | None) -> list[str] | None:
 
 
 @dataclass(frozen=True)
-class Bulk:
+class FilterOptions:
     batch: Annotated[str | None, Option(help="Only this batch's.")] = None
     tenant: Annotated[str | None, Option(help="Only this tenant's.")] = None
     tool: Annotated[
@@ -61,7 +61,7 @@ class Bulk:
 
 
 @dataclass(frozen=True)
-class What:
+class TargetOptions:
     """What runs the jobs, and for whom."""
 
     agent: Annotated[str | None, Option(help="The agent for rows that name none.")] = None

@@ -17,9 +17,7 @@ from fleet.settings import Settings
 from fleet.views.wording import counted
 
 
-def init(
-    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="Where to write it.")] = None,
-) -> None:
+def init(folder: Annotated[Path | None, Argument(metavar="[DIR]", help="Where to write it.")] = None) -> None:
     root = Settings.from_environment(folder).project
     for path in write_starter(root):
         say(f"Wrote {path.relative_to(root)}")

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fleet.cli.connection import connected
-from fleet.cli.options import Bulk, JsonOption, RunArgument, RunOrBatch, given
+from fleet.cli.options import FilterOptions, JsonOption, RunArgument, RunOrBatch, given
 from fleet.cli.output import SOME_FAILED, print_json, print_rows, say
 from fleet.cli.status import print_batches
 from fleet.cli.story import print_story
@@ -31,23 +31,19 @@ Limit = Annotated[
 ]
 
 
-async def runs(
-    bulk: Bulk,
-    limit: Limit = None,
-    as_json: JsonOption = False,
-) -> None:
-    filters, most = given(bulk), limit or _TABLE_ROWS
+async def runs(filters: FilterOptions, limit: Limit = None, as_json: JsonOption = False) -> None:
+    picks, most = given(filters), limit or _TABLE_ROWS
     async with connected() as caller:
         if as_json:  # a row at a time, since there may be millions
             opening = "["
-            async for run in items_of(partial(list_runs, caller, filters), limit):
+            async for run in items_of(partial(list_runs, caller, picks), limit):
                 print(opening, json.dumps(run.to_row()), sep="\n  ", end="")
                 opening = ","
             print("[]" if opening == "[" else "\n]")
             return
-        page = await list_runs(caller, filters, limit=most, cursor=None)
+        page = await list_runs(caller, picks, limit=most, cursor=None)
     if not page["items"]:
-        say("No run matches." if filters else "There are no runs.")
+        say("No run matches." if picks else "There are no runs.")
         return
     _print_runs(page["items"])
     if page["next"]:
@@ -103,12 +99,12 @@ async def show(
 
 
 async def audit(
-    bulk: Bulk,
+    filters: FilterOptions,
     name: RunOrBatch = None,
     as_json: Annotated[bool, Option("--json", help="Changes nothing: it is always JSON Lines.")] = False,
 ) -> None:
     async with connected() as caller:
-        async for event in auditing.audit(caller, name, given(bulk)):
+        async for event in auditing.audit(caller, name, given(filters)):
             print(json.dumps(event))
 
 

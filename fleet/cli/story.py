@@ -35,10 +35,8 @@ def _facts(story: Story) -> Iterator[tuple[str, str]]:
     row, usage = story.result, story.result["usage"]
     yield "Run", story.tree.run_id
     yield "Status", outcome(row["status"], row["stop_reason"])
-    yield (
-        "Job",
-        f"{row['id']}, of tenant {row['tenant']}" + (f", in batch {row['batch']}" if row["batch"] else ""),
-    )
+    batch = f", in batch {row['batch']}" if row["batch"] else ""
+    yield "Job", f"{row['id']}, of tenant {row['tenant']}{batch}"
     if story.tree.target:
         model = f", model {row['model']}" if row["model"] else ""
         yield "Target", f"{story.tree.target}, definition {row['definition']}{model}"
@@ -88,8 +86,6 @@ def _drawn(tree: RunTree, margin: str) -> Iterator[str]:
 
 
 def _cut(text: str, most: int | None) -> str:
-    return (
-        text
-        if most is None or len(text) <= most
-        else f"{text[:most]}... ({len(text) - most:,} more characters)"
-    )
+    if most is None or len(text) <= most:
+        return text
+    return f"{text[:most]}... ({len(text) - most:,} more characters)"

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fleet.cli.connection import connected
 from fleet.cli.following_run import stream_run
-from fleet.cli.options import DEFAULT_SLOTS, JsonOption, RunArgument, SlotsOption, What, given
+from fleet.cli.options import DEFAULT_SLOTS, JsonOption, RunArgument, SlotsOption, TargetOptions, given
 from fleet.cli.output import say, say_if_mock
 from fleet.core.lineage import revision_id, revision_number
 from fleet.jobs.rows import parse_row
@@ -19,7 +19,7 @@ from fleet.service.submitting.targets import Targets
 
 async def ask(
     text: Annotated[str, Argument(metavar="TEXT", help="The message; - reads it from standard input.")],
-    what: What,
+    what: TargetOptions,
     session: Annotated[str | None, Option(help="Go on with this conversation.")] = None,
     max_cost: Annotated[float | None, Option(metavar="USD", help="The most that it may spend.")] = None,
     concurrency: SlotsOption = DEFAULT_SLOTS,

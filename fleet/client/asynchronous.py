@@ -17,7 +17,7 @@ from fleet.core.jobs import Result
 from fleet.core.values import Json
 from fleet.errors import FleetError, Refused
 from fleet.jobs.checking import from_python
-from fleet.service.batches.submitter import one_by_one
+from fleet.service.batches.submitter import as_async_iterator
 from fleet.service.caller import connect, local_user
 from fleet.service.progress import UNSERVED
 from fleet.service.submitting.options import BatchOptions, JobOptions, Overrides, declared_in
@@ -317,7 +317,7 @@ class AsyncClient:
         name, backend = batch or _new_batch_name(), await self._backend()
         if not isinstance(backend, Direct):
             await backend.submit_batch(name, _items_of(rows), _given(options))
-        elif feed := await backend.begin_batch(name, _items_of(rows), _given(options)):
+        elif feed := await backend.submit_batch(name, _items_of(rows), _given(options), stays=True):
             from fleet.client.display import Display, watch
 
             with closing(feed):
@@ -365,7 +365,7 @@ def _new_batch_name() -> str:
 def _items_of(rows: Iterable[Json] | AsyncIterable[Json]) -> AsyncIterable[Json]:
     if isinstance(rows, AsyncIterable):
         return (from_python(row) async for row in rows)
-    return one_by_one(job_rows(rows))
+    return as_async_iterator(job_rows(rows))
 
 
 def _name_of(thing: str | HasId) -> str:

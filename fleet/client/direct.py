@@ -26,7 +26,6 @@ class Direct(Caller):
     open_artifact = artifacts.open_artifact
     list_runs = listing.list_runs
     submit_batch = submitter.submit_batch
-    begin_batch = submitter.begin_batch
     batch_status = progress.batch_status
     batch_results = results.batch_results
     list_batches = listing.list_batches

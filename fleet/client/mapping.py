@@ -38,9 +38,9 @@ from fleet.project.declarations import Declaration
 from fleet.project.outputs import complaints, parsed
 from fleet.service.access import require_batch
 from fleet.service.batches.feeding import Feed
-from fleet.service.batches.submitter import Submitter, one_by_one
+from fleet.service.batches.submitter import Submitter, as_async_iterator
 from fleet.service.caller import Caller, connect, local_user
-from fleet.service.in_process_worker import InProcessWorker
+from fleet.service.in_process_worker import InProcessWorker, first_to_end
 from fleet.service.progress import batch_progress
 from fleet.service.results import results_with_inputs
 from fleet.service.submitting.options import declared_in
@@ -59,8 +59,8 @@ FrameT = TypeVar("FrameT", bound="IntoDataFrame")
 _SLOTS = 100
 _LINE_SECONDS = 10
 _log = logging.getLogger("fleet.client")
-_turns: WeakValueDictionary[tuple[Path, str], threading.Semaphore] = WeakValueDictionary()
-_turns_lock = threading.Lock()
+_batch_locks: WeakValueDictionary[tuple[Path, str], threading.Semaphore] = WeakValueDictionary()
+_batch_locks_guard = threading.Lock()
 
 
 @overload
@@ -112,11 +112,11 @@ class _Map:
             raise Refused(f"There is no folder {settings.project}. Point `project` at one that exists.")
         fleet = await connect(settings, self._say)
         async with fleet.closing:
-            # Which queue it is depends on the name, and the name must not depend on that.
+            # The queue is named for the batch, so the batch's name is worked out with a fixed queue in its place.
             caller = Caller(fleet, local_user(), own_queue="map" if fleet.is_embedded else None)
             name, schema = await self._identify(caller)
             caller = replace(caller, own_queue=caller.own_queue and f"map-{_digest(name)}")
-            async with _in_turn(settings.project, name):
+            async with _one_at_a_time(settings.project, name):
                 is_empty = self._path is None and len(self._data if self._frame is None else self._frame) == 0
                 results = [] if is_empty else await self._results(caller, name)
         typed = [_checked(result, self._model) for result in results]
@@ -170,7 +170,7 @@ class _Map:
 
     async def _submit(self, submitter: Submitter, name: str) -> Accepted:
         accepted = await submitter.submit(
-            name, one_by_one(self._rows(submitter.defaults)), self._say_submitted
+            name, as_async_iterator(self._rows(submitter.defaults)), self._say_submitted
         )
         known = accepted.rows - accepted.new
         earlier = f", {known:,} of them submitted before" if known else ""
@@ -181,23 +181,15 @@ class _Map:
         """The worker starts only now. Any sooner, it could run rows that an earlier call left and this one drops."""
         progress = await batch_progress(caller, accepted.name)
         with closing(Display(progress.finished, draws=self._options.call.get("progress", True))) as display:
-            tasks = [asyncio.create_task(watch(caller, accepted.name, display, feed))]
+            waits = [watch(caller, accepted.name, display, feed)]
             if caller.own_queue and (feed or not progress.is_over):
-                tasks.append(asyncio.create_task(self._serve(caller, caller.own_queue, accepted)))
-            try:
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                done.pop().result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                waits.append(self._serve(caller, caller.own_queue, accepted))
+            (await first_to_end(*waits)).result()
 
     async def _serve(self, caller: Caller, queue: str, accepted: Accepted) -> None:
         """Ends only by raising what keeps the worker from running."""
-        slots, providers = (
-            self._options.call.get("concurrency", _SLOTS),
-            {route.provider for route in accepted.routes},
-        )
+        slots = self._options.call.get("concurrency", _SLOTS)
+        providers = {route.provider for route in accepted.routes}
         self._worker = InProcessWorker(caller, self._declared, slots, [queue], providers)
         await self._worker.keep_alive()
         raise FleetError("The worker has stopped. The jobs stay queued, and the same call goes on with them.")
@@ -246,10 +238,10 @@ def _naming_arguments() -> Iterator[None]:
 
 
 @asynccontextmanager
-async def _in_turn(project: Path, batch: str) -> AsyncIterator[None]:
+async def _one_at_a_time(project: Path, batch: str) -> AsyncIterator[None]:
     """A batch has one list of rows, so this process's calls with one name go one after another."""
-    with _turns_lock:
-        turn = _turns.setdefault((project, batch), threading.Semaphore())
+    with _batch_locks_guard:
+        turn = _batch_locks.setdefault((project, batch), threading.Semaphore())
     while not turn.acquire(blocking=False):
         await asyncio.sleep(0.05)
     try:
@@ -266,7 +258,7 @@ def _answering(definition: Definition, target: Target) -> Plan:
 
 
 def _output_class(declared: object) -> type[BaseModel] | None:
-    """Likewise its Pydantic class, which no definition holds."""
+    """The Pydantic class of the plan that gives the output. No frozen definition holds it."""
     keys = declared.keys if isinstance(declared, Declaration) else declared
     if not isinstance(keys, Mapping) or keys.get("condition") or keys.get("contract"):
         return None
@@ -292,20 +284,12 @@ def _checked(result: Result, model: type[BaseModel] | None) -> tuple[Result, Any
 
 def _warn_of_faults(name: str, results: Sequence[Result]) -> None:
     if failed := [result for result in results if result.status == "failed"]:
-        first = failed[0]
-        _log.warning(
-            "Batch %s: %s failed. The first is %s: %s",
-            name,
-            counted(len(failed), "job"),
-            first.id,
-            first.error,
-        )
+        first, jobs = failed[0], counted(len(failed), "job")
+        _log.warning("Batch %s: %s failed. The first is %s: %s", name, jobs, first.id, first.error)
     if cancelled := sum(result.status == "cancelled" for result in results):
+        jobs = counted(cancelled, "cancelled job")
         _log.warning(
-            "Batch %s has %s. To go on, run `fleet retry %s` and call again.",
-            name,
-            counted(cancelled, "cancelled job"),
-            quote(name),
+            "Batch %s has %s. To go on, run `fleet retry %s` and call again.", name, jobs, quote(name)
         )
     if doubtful := sum(result.ok and bool(result.tool_errors or result.warnings) for result in results):
         _log.warning("Batch %s: %s succeeded with a tool error or a warning.", name, counted(doubtful, "job"))

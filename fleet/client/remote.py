@@ -76,8 +76,7 @@ class Remote:
         self, row: Json, overrides: Overrides, *, idempotency_key: str | None, traceparent: str | None
     ) -> "_Named":
         refuse_overrides(overrides)
-        given = {"Idempotency-Key": idempotency_key, "traceparent": traceparent}
-        headers = {name.encode(): _header(name, text) for name, text in given.items() if text is not None}
+        headers = _header("Idempotency-Key", idempotency_key) | _header("traceparent", traceparent)
         return _Named((await self._call("POST", "runs", json=plain_json(row), headers=headers))["run_id"])
 
     async def rework(self, run_id: str, feedback: str) -> "_Named":
@@ -85,22 +84,22 @@ class Remote:
         return _Named((await self._call("POST", f"runs/{_segment(run_id)}/rework", json=body))["run_id"])
 
     async def run_result(self, run_id: str, *, wait: bool) -> Result:
-        path, patience = f"runs/{_segment(run_id)}", _Patience()
+        path, reconnection = f"runs/{_segment(run_id)}", _Reconnection()
         while True:
-            async with patience.attempt():
-                seconds = _POLL_SECONDS if wait and patience.has_connected else 0
+            async with reconnection.attempt():
+                seconds = _POLL_SECONDS if wait and reconnection.has_connected else 0
                 result = _result(await self._call("GET", path, {"wait": seconds}), Result)
                 if result.finished or not wait:
                     return result
-                patience.connected()
+                reconnection.connected()
 
     async def follow_events(self, run_id: str, after: int) -> AsyncIterator[RunEvent]:
-        path, patience = f"runs/{_segment(run_id)}/events", _Patience()
+        path, reconnection = f"runs/{_segment(run_id)}/events", _Reconnection()
         told = 0  # characters of the reply that is being written, which a new stream tells again
         while True:
             repeated, headers = told, {"Last-Event-ID": str(after)} if after >= 0 else {}
-            async with patience.attempt(), self._stream("GET", path, headers=headers) as response:
-                patience.connected()
+            async with reconnection.attempt(), self._stream("GET", path, headers=headers) as response:
+                reconnection.connected()
                 async for event in self._events_in(response):
                     if event.position is not None:
                         after, told, repeated = event.position, 0, 0
@@ -114,10 +113,10 @@ class Remote:
 
     async def follow_tree(self, run_id: str) -> AsyncIterator[RunEvent]:
         """A new stream begins again at each run's first step, so those that were told are passed over."""
-        path, patience, told = f"runs/{_segment(run_id)}/events", _Patience(), Counter[str]()
+        path, reconnection, told = f"runs/{_segment(run_id)}/events", _Reconnection(), Counter[str]()
         while True:
-            async with patience.attempt(), self._stream("GET", path, params={"tree": True}) as response:
-                patience.connected()
+            async with reconnection.attempt(), self._stream("GET", path, params={"tree": True}) as response:
+                reconnection.connected()
                 async for event in self._events_in(response):
                     if event.position == told[event.run_id]:
                         told[event.run_id] += 1
@@ -156,21 +155,14 @@ class Remote:
         return cast(Page[BatchStatus], await self._call("GET", "batches", {"limit": limit, "cursor": cursor}))
 
     async def control(self, action: Control, name: str | None, filters: Filters, **how: bool) -> Changed:
-        query = {
-            **checked_filters(filters),
-            "name": name,
-            **{option: given or None for option, given in how.items()},
-        }
+        query = {**checked_filters(filters), "name": name, **{option: True for option in how if how[option]}}
         return cast(Changed, await self._call("POST", f"runs/{action}", query, timeout=_AS_LONG_AS_IT_TAKES))
 
     async def submit_batch(self, name: str, items: AsyncIterable[Json], options: BatchOptions) -> None:
         options = checked(BatchOptions, options, "A batch")
         refuse_overrides(options)
-        body, headers = (
-            b"".join([_line(item) async for item in items]),
-            {"Content-Type": "application/x-ndjson"},
-        )
-        query = {**options, "name": name}
+        body = b"".join([_line(item) async for item in items])
+        query, headers = {**options, "name": name}, {"Content-Type": "application/x-ndjson"}
         await self._call(
             "POST", "batches", query, content=body, headers=headers, timeout=_AS_LONG_AS_IT_TAKES
         )
@@ -180,11 +172,11 @@ class Remote:
 
     async def batch_results(self, name: str, *, wait: bool, ordered: bool) -> AsyncIterator[Result]:
         path, options = f"batches/{_segment(name)}/results", {"wait": wait, "ordered": ordered}
-        patience, given = _Patience(), Counter[str]()  # counted, since equal invalid rows share a run
+        reconnection, given = _Reconnection(), Counter[str]()  # counted, since equal invalid rows share a run
         while True:
             repeated = given.copy()
-            async with patience.attempt(), self._stream("GET", path, params=options) as response:
-                patience.connected()
+            async with reconnection.attempt(), self._stream("GET", path, params=options) as response:
+                reconnection.connected()
                 async for row in _rows(response):
                     if "run_id" not in row:
                         raise _error(row)
@@ -222,11 +214,8 @@ class Remote:
         await self._call("POST", f"waiting/{_segment(waiting_id)}/answer", json=plain_json({"text": text}))
 
     async def send(self, run_id: str, text: str, *, idempotency_key: str | None = None) -> None:
-        name = "Idempotency-Key"
-        headers = {} if idempotency_key is None else {name.encode(): _header(name, idempotency_key)}
-        await self._call(
-            "POST", f"runs/{_segment(run_id)}/send", json=plain_json({"text": text}), headers=headers
-        )
+        body, headers = plain_json({"text": text}), _header("Idempotency-Key", idempotency_key)
+        await self._call("POST", f"runs/{_segment(run_id)}/send", json=body, headers=headers)
 
     async def usage(self, since: str | None, until: str | None) -> list[Spend]:
         return list(await self._call("GET", "usage", {"since": since or None, "until": until or None}))
@@ -242,7 +231,7 @@ class Remote:
             try:
                 return json.loads(await response.aread())
             except ValueError:
-                raise self._stranger(response) from None
+                raise self._not_from_fleet(response) from None
 
     @asynccontextmanager
     async def _stream(self, method: str, path: str, **options: Any) -> AsyncIterator[httpx2.Response]:
@@ -251,7 +240,7 @@ class Remote:
                 if not response.is_success:
                     with suppress(ValueError, TypeError, KeyError):
                         raise _error(json.loads(await response.aread()))
-                    raise self._stranger(response)
+                    raise self._not_from_fleet(response)
                 yield response
         except httpx2.RequestError as error:
             cause = (str(error) or type(error).__name__).rstrip(".")
@@ -259,7 +248,7 @@ class Remote:
                 f"The Fleet server at {self._server} cannot be reached: {cause}. Is `fleet serve` running?"
             ) from None
 
-    def _stranger(self, response: httpx2.Response) -> FleetError:
+    def _not_from_fleet(self, response: httpx2.Response) -> FleetError:
         message = (
             f"{self._server} answered {response.status_code} {response.reason_phrase}, and not as "
             "`fleet serve` does. Check the url, and any proxy in front of it."
@@ -271,7 +260,7 @@ class _Named(NamedTuple):
     name: str
 
 
-class _Patience:
+class _Reconnection:
     """A server that was never reached is an error at once. One that was is given time to come back."""
 
     def __init__(self) -> None:
@@ -309,12 +298,14 @@ def _escaped(text: str) -> str:
     return quote(text, safe="", errors="replace").replace(".", "%2E")
 
 
-def _header(name: str, text: str) -> bytes:
+def _header(name: str, text: str | None) -> dict[bytes, bytes]:
+    if text is None:
+        return {}
     if not (text and text.isprintable() and text == text.strip()):
         raise Refused(
             f"{text[:80]!r} cannot be sent as {name}. Use printable text, with no space at its ends."
         )
-    return text.encode()
+    return {name.encode(): text.encode()}
 
 
 def _line(row: Json) -> bytes:

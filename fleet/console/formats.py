@@ -98,9 +98,6 @@ FILTERS: dict[str, Callable[..., object]] = {
     "number": "{:,}".format,
     "around_placeholders": _PLACEHOLDER.split,  # text, a placeholder, text, and so on
     "around_commands": _COMMAND.split,
-    **{
-        f.__name__: f
-        for f in (moment, took, ago, time_left, share, percent, stacked, words, why, as_text, cut)
-    },
-    **{f.__name__: f for f in (job_name, counted, dollars, unfenced)},
+    **{f.__name__: f for f in (moment, took, ago, time_left, share, percent, stacked, counted, dollars)},
+    **{f.__name__: f for f in (words, why, as_text, cut, job_name, unfenced)},
 }

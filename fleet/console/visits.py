@@ -11,10 +11,10 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import QueryParams
 
 from fleet.api.bodies import read_body
-from fleet.api.site import Serving
+from fleet.api.site import CurrentSite
 from fleet.console.rendering import render, url
 from fleet.errors import Forbidden
-from fleet.service.admin.signing_in import caller_signed_in
+from fleet.service.admin.keys import caller_signed_in
 from fleet.service.caller import Caller
 from fleet.service.people.inbox import count_waiting
 
@@ -94,7 +94,7 @@ async def read_form(request: Request) -> QueryParams:
     return QueryParams(await read_body(request))
 
 
-async def _visit(request: Request, site: Serving) -> Visit:
+async def _visit(request: Request, site: CurrentSite) -> Visit:
     token = request.cookies.get(cookie_name(request))
     if not token or not (caller := await caller_signed_in(site.fleet, token)):
         raise NotSignedIn

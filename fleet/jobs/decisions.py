@@ -22,7 +22,7 @@ def checked_text(text: object, what: str) -> str:
     return text
 
 
-def fitted(decision: Decided, asked: Asked, spec: ToolSpec | None, name: str) -> Decided:
+def checked_decision(decision: Decided, asked: Asked, spec: ToolSpec | None, name: str) -> Decided:
     """The decision as it is recorded. `name` is the question's id, and `spec` is needed for edited arguments."""
     if decision.arguments is not None:
         if asked.reason != "waiting_approval" or decision.result is not None:

@@ -22,7 +22,7 @@ from fleet.core.state import Question, TurnState
 from fleet.core.units import format_dollars
 from fleet.core.values import Json
 from fleet.errors import FleetError, Refused
-from fleet.jobs.decisions import checked_text, fitted
+from fleet.jobs.decisions import checked_decision, checked_text
 from fleet.perform.context import Context
 from fleet.perform.dispatch import perform, take_effect
 from fleet.perform.hooks import WatchingHooks, describe
@@ -246,7 +246,7 @@ class LocalDrive:
         decided = e.Decided(
             question.position, decision.approved, _CALLER, decision.note, decision.result, decision.arguments
         )
-        self.record([fitted(decided, asked, run.plan.tool(asked.tool), waiting.id)])
+        self.record([checked_decision(decided, asked, run.plan.tool(asked.tool), waiting.id)])
         return None
 
     def _announce(self, entry: e.Entry) -> None:

@@ -1,7 +1,7 @@
 """A worker inside the caller's process, for jobs that need the caller's own code."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from importlib import import_module
 
 from fleet.project.declarations import Declaration
@@ -40,3 +40,14 @@ class InProcessWorker:
 
     def hurry(self) -> None:
         self._worker.stop(at_once=True)
+
+
+async def first_to_end(*waits: Coroutine[None, None, object]) -> asyncio.Task[object]:
+    """Such as watching some work and keeping its worker alive. The others are cancelled, and waited for."""
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        return (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -11,7 +11,7 @@ from fleet.core.status import AskReason
 from fleet.core.units import to_dollars
 from fleet.service.access import require_batch, require_run, terms_of
 from fleet.service.caller import Caller
-from fleet.service.provider_batches import whereabouts
+from fleet.service.provider_batches import describe_parked_calls
 from fleet.store import lanes, runs
 from fleet.store.batches import BatchRecord, read_batch
 from fleet.store.connection import Store
@@ -67,7 +67,7 @@ async def batch_progress(caller: Caller, name: str) -> Progress:
         question = _asks(caller, "--batch", quote(batch.name)) if batch.questions else None
         note = await runs.read_note(store, batch.backing_off) if batch.backing_off else None
         obstacles = await _obstacles(caller, found, question, batch.busy > 0, note)
-    parked = await whereabouts(store, batch) if batch.parked_calls else []
+    parked = await describe_parked_calls(store, batch) if batch.parked_calls else []
     if parked and not await live_workers(store):
         parked.append(NO_WORKER)
     status: BatchStatus = {

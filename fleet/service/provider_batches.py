@@ -7,7 +7,7 @@ from fleet.store.connection import Store
 from fleet.store.provider_batches import ProviderBatch
 from fleet.store.routes import credentials_of
 from fleet.views.overview import ProviderBatchRow
-from fleet.views.problems import Problem, problem, told
+from fleet.views.problems import Problem, as_message, problem
 from fleet.views.wording import counted, duration
 
 _BY_ITSELF = "It is tried again by itself."
@@ -28,24 +28,24 @@ async def provider_batch_rows(store: Store) -> list[ProviderBatchRow]:
     ]
 
 
-async def whereabouts(store: Store, batch: BatchRecord) -> list[str]:
+async def describe_parked_calls(store: Store, batch: BatchRecord) -> list[str]:
     """Of a batch's parked calls."""
     places, messages = dict(batch.parked_calls), []
     if gathering := places.pop("", 0):
         messages.append(f"Gathering for a provider batch: {counted(gathering, 'call')}.")
-        messages += map(told, await _refusals(store))
+        messages += map(as_message, await _refusals(store))
     if sent := await provider_batches.read_provider_batches(store, list(places)):
         calls, age = counted(sum(places.values()), "call"), _age(store, sent[0])
         messages.append(f"At the provider, which may take up to a day: {calls}, the oldest for {age}.")
-    return messages + [told(found) for each in sent if (found := _trouble(store, each))]
+    return messages + [as_message(found) for each in sent if (found := _problem_of(store, each))]
 
 
 async def provider_batch_problems(store: Store) -> list[Problem]:
     sent = await provider_batches.read_provider_batches(store)
-    return [*await _refusals(store), *filter(None, (_trouble(store, each) for each in sent))]
+    return [*await _refusals(store), *filter(None, (_problem_of(store, each) for each in sent))]
 
 
-async def tell_providers(caller: Caller) -> None:
+async def cancel_unwanted(caller: Caller) -> None:
     """With no worker alive, nobody else would cancel the provider batches that are no longer wanted."""
     from fleet.housekeeping.provider_batches import Tender
 
@@ -67,7 +67,7 @@ async def _refusals(store: Store) -> list[Problem]:
     ]
 
 
-def _trouble(store: Store, batch: ProviderBatch) -> Problem | None:
+def _problem_of(store: Store, batch: ProviderBatch) -> Problem | None:
     subject = batch.remote_id or batch.id
     name = f"Provider batch {subject} of {batch.destination.route}"
     if batch.is_late(store.about_now_ms()):

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from fleet.core.messages import Role
 from fleet.core.values import Json
+from fleet.views.wording import iso_time
 
 
 class EventRow(TypedDict):
@@ -51,7 +52,7 @@ class RunEvent:
             "run_id": self.run_id,
             "position": self.position,
             "type": self.type,
-            "at": self.at.isoformat(timespec="milliseconds") if self.at else None,
+            "at": iso_time(self.at),
             "cause": self.cause,
             "data": self.data,
         }

@@ -23,7 +23,7 @@ from fleet.privacy.secrets import SecretFilter
 from fleet.views.events import RunEvent, TranscriptMessage
 from fleet.views.wording import utc_time
 
-Place: TypeAlias = tuple[dict[str, Json], str]  # an object within an event's data, and one of its keys
+ContentField: TypeAlias = tuple[dict[str, Json], str]  # an object within an event's data, and one of its keys
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NUMBERS = (int, bool, int | None, float | None, tuple[int, ...])
@@ -59,7 +59,7 @@ class EventReader:
     def __init__(self, run_id: str, secrets: SecretFilter | None = None) -> None:
         self.run: RunState | None = None  # stays None for a run that never had a definition, or was forgotten
         self.position = 0
-        self.content: list[Place] = []  # where users' content is, in the latest event's data
+        self.content: list[ContentField] = []  # where users' content is, in the latest event's data
         self._run_id, self.secrets = run_id, secrets or SecretFilter(())
 
     @property

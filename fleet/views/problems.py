@@ -43,7 +43,7 @@ Action: TypeAlias = Literal[
 ]
 
 
-class Control(TypedDict):
+class SuggestedAction(TypedDict):
     """The operation that mends a problem or, where none can, that shows its cause."""
 
     action: Action
@@ -57,7 +57,7 @@ class Problem(TypedDict):
     subject: str | None  # the worker, route, tool, target, tenant, batch or queue
     cause: str
     remedy: str  # with the command to run, if there is one
-    control: Control | None
+    control: SuggestedAction | None
 
 
 # The severity of each kind, its alert, and the check of `fleet doctor` that it comes under.
@@ -111,5 +111,5 @@ def problem(
     }
 
 
-def told(found: Problem) -> str:
+def as_message(found: Problem) -> str:
     return f"{found['cause']} {found['remedy']}"

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from fleet.core.jobs import Result, ResultRow
 from fleet.core.status import Status
 from fleet.core.usage import Usage, UsageRow
+from fleet.views.wording import iso_time
 
 TREE_SIZE, MAX_TREE_SIZE = 1000, 100_000  # descendants
 
@@ -69,10 +70,8 @@ class ListedRun(Result):
             "tenant": self.tenant,
             "batch": self.batch,
             "target": self.target,
-            "submitted_at": self.submitted_at.isoformat(timespec="milliseconds")
-            if self.submitted_at
-            else None,
-            "ended_at": self.ended_at.isoformat(timespec="milliseconds") if self.ended_at else None,
+            "submitted_at": iso_time(self.submitted_at),
+            "ended_at": iso_time(self.ended_at),
         }
 
 

@@ -26,3 +26,7 @@ def outcome(status: str, reason: str | None) -> str:
 
 def utc_time(ms: int) -> datetime:
     return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def iso_time(at: datetime | None) -> str | None:
+    return at.isoformat(timespec="milliseconds") if at else None

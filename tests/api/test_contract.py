@@ -397,8 +397,7 @@ def test_what_only_the_operator_may_do(served, acme):
 
 
 def test_every_operation_is_behind_both_doors_and_in_some_case(compare, record):
-    assert operations(Direct) - operations(Remote) == {"begin_batch"}  # feeding takes Redis itself
-    assert operations(Remote) <= operations(Direct)
+    assert operations(Remote) == operations(Direct)
     assert operations(fleet.Client) == operations(fleet.AsyncClient)
     assert operations(fleet.Run) == operations(fleet.AsyncRun)
     for case in set(CASES) - record.cases:

@@ -122,9 +122,8 @@ async def _what_may_have_run(store: Store, taken_ms: int | None) -> Restored:
                 submitted = cast(Submitted, store.codec.decode_entry(payloads[1]).event)
                 await definitions.get(submitted.definition)
                 if not parent_id(record.id):
-                    groups[
-                        record.tenant, record.batch or "", str(submitted.job.target), submitted.definition
-                    ] += 1
+                    target = str(submitted.job.target)
+                    groups[record.tenant, record.batch or "", target, submitted.definition] += 1
                 if record.claimed:
                     journal = await journals.read_journal(store, record.id)
                     calls += _unfinished_writes(await definitions.fold(record.id, journal))

@@ -1,4 +1,4 @@
-"""API keys, and the caller that a key stands for."""
+"""API keys and the console's sign-ins, and the caller that each stands for. A browser holds a token, never a key."""
 
 from fleet.errors import NotFound
 from fleet.service.access import checked_name
@@ -7,12 +7,14 @@ from fleet.service.trail import record
 from fleet.store import api_keys, tenants
 from fleet.views.keys import KeyRow, Role
 
+SIGN_IN_SECONDS = 12 * 3600
+
 
 async def caller_with_key(fleet: Fleet, key: str) -> Caller | None:
-    return caller_of(fleet, await api_keys.find(fleet.store, api_keys.hashed(key)))
+    return _caller_of(fleet, await api_keys.find(fleet.store, api_keys.hashed(key)))
 
 
-def caller_of(fleet: Fleet, holder: KeyRow | None) -> Caller | None:
+def _caller_of(fleet: Fleet, holder: KeyRow | None) -> Caller | None:
     return Caller(fleet, holder["name"], holder["tenant"], role=holder["role"]) if holder else None
 
 
@@ -66,3 +68,23 @@ async def revoke_tenant_key(caller: Caller, tenant: str, key_or_id: str) -> None
             f"Tenant {tenant} has no such key. List their ids with: fleet tenant key {tenant} --list"
         )
     await record(caller, "revoke key", tenant)
+
+
+async def sign_in(fleet: Fleet, key: str) -> str | None:
+    """None if the key is not known."""
+    key_hash = api_keys.hashed(key)
+    holder = await api_keys.find(fleet.store, key_hash)
+    return await api_keys.sign_in(fleet.store, key_hash, holder["name"], SIGN_IN_SECONDS) if holder else None
+
+
+async def sign_in_as_operator(caller: Caller) -> str:
+    caller.require_operator("sign anyone in")
+    return await api_keys.sign_in(caller.store, None, caller.name, SIGN_IN_SECONDS)
+
+
+async def caller_signed_in(fleet: Fleet, token: str) -> Caller | None:
+    return _caller_of(fleet, await api_keys.signed_in(fleet.store, token))
+
+
+async def sign_out(fleet: Fleet, token: str) -> None:
+    await api_keys.sign_out(fleet.store, token)

@@ -15,11 +15,8 @@ async def rekey(caller: Caller) -> Rekeyed:
     caller.require_operator("change the fleet's key")
     store = caller.store
     if not caller.fleet.settings.secret_keys:
-        old = (
-            "The old one is read from .fleet/key."
-            if caller.fleet.is_embedded
-            else "Add the old one after a comma."
-        )
+        is_embedded = caller.fleet.is_embedded
+        old = "The old one is read from .fleet/key." if is_embedded else "Add the old one after a comma."
         raise Refused("FLEET_SECRET_KEY is not set.", f"Set it to the new key. {old}")
     key_id = store.codec.key_ids[0]
     if behind := [worker for worker in await live_workers(store) if worker.get("key_id") != key_id]:

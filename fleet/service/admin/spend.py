@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import date
+from typing import TypeAlias
 
 from fleet.core.suggestions import did_you_mean
 from fleet.core.values import Json
@@ -12,20 +13,16 @@ from fleet.store import accounts, tenants
 from fleet.store.definitions import short_hash
 from fleet.views.tenants import SPEND_GROUPS, SPEND_SUMS, Spend
 
+Day: TypeAlias = date | str | None
 
-async def usage(
-    caller: Caller, since: date | str | None, until: date | str | None, tenant: str | None = None
-) -> list[Spend]:
+
+async def usage(caller: Caller, since: Day, until: Day, tenant: str | None = None) -> list[Spend]:
     """Between two UTC days, both included."""
-    if tenant := caller.own_tenant(tenant):
-        await tenants.require_tenant(caller.store, tenant)
-    return await accounts.ledger(
-        caller.store, tenant=tenant, since=_day("since", since), until=_day("until", until)
-    )
+    return await accounts.ledger(caller.store, **await _scope(caller, since, until, tenant))
 
 
 async def usage_by(
-    caller: Caller, by: str, since: date | str | None, until: date | str | None, tenant: str | None = None
+    caller: Caller, by: str, since: Day, until: Day, tenant: str | None = None
 ) -> list[dict[str, Json]]:
     """The same spend, summed for each value of the columns that `by` lists with commas."""
     columns = list(dict.fromkeys(name.strip().lower() for name in by.split(",")))
@@ -35,11 +32,9 @@ async def usage_by(
             raise Refused(
                 f"{caller.option('by')} cannot be {name[:40]!r}.{hint} Use: {', '.join(SPEND_GROUPS)}."
             )
-    if tenant := caller.own_tenant(tenant):
-        await tenants.require_tenant(caller.store, tenant)
     groups: dict[tuple[str | None, ...], list[Mapping[str, Json]]] = defaultdict(list)
     for target, definition, spend in await accounts.ledger_by_version(
-        caller.store, tenant=tenant, since=_day("since", since), until=_day("until", until)
+        caller.store, **await _scope(caller, since, until, tenant)
     ):
         row: dict[str, Json] = {
             **spend,
@@ -53,12 +48,18 @@ async def usage_by(
     ]
 
 
+async def _scope(caller: Caller, since: Day, until: Day, tenant: str | None) -> dict[str, str | None]:
+    if tenant := caller.own_tenant(tenant):
+        await tenants.require_tenant(caller.store, tenant)
+    return {"tenant": tenant, "since": _day("since", since), "until": _day("until", until)}
+
+
 def _sum(rows: list[Mapping[str, Json]], name: str) -> float | None:
     amounts = [row[name] for row in rows]
     return None if None in amounts else round(sum(amounts), 9)
 
 
-def _day(name: str, given: date | str | None) -> str | None:
+def _day(name: str, given: Day) -> str | None:
     """A month or a year stands for its start."""
     text = str(given or "")[:10]
     try:

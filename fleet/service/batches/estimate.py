@@ -70,16 +70,12 @@ class Estimate:
 
     def correct(self, guessed: Usage, actual: Usage, input_share: float) -> None:
         """By how wrong the guess was for some rows. Input grows with the prompts, and output with the calls."""
-        by_input, by_calls = (
-            self.usage.input_tokens / guessed.input_tokens,
-            self.usage.model_calls / guessed.model_calls,
-        )
+        by_input = self.usage.input_tokens / guessed.input_tokens
+        by_calls = self.usage.model_calls / guessed.model_calls
         by_cost = input_share * by_input + (1 - input_share) * by_calls
-        cost = (
-            None
-            if actual.cost_nanos is None or self.usage.cost is None
-            else round(actual.cost_nanos * by_cost)
-        )
+        cost = None
+        if actual.cost_nanos is not None and self.usage.cost is not None:
+            cost = round(actual.cost_nanos * by_cost)
         if cost is not None and self.full_length_nanos is not None:
             more_calls = max(1.0, actual.model_calls / guessed.model_calls)
             self.full_length_nanos = max(cost, round(self.full_length_nanos * more_calls))
@@ -124,7 +120,7 @@ async def estimate_batch(
             continue
         estimate.add(prices, *checked)
     await _learn(caller, estimate, prices, submitter.targets.used, stored_name(caller, batch))
-    submitter.tell_of_rounds()
+    submitter.advise_on_rounds()
     names = {route.provider for route, _ in estimate.shares}
     return estimate.to_row(
         prices, {name: providers.settings(name).tiers for name in names if providers.knows(name)}

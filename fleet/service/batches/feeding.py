@@ -96,22 +96,22 @@ class Feed:
         self, on_progress: Callable[[Progress], None], tell: Callable[[list[str]], None]
     ) -> None:
         """Raises OverCapacity if no more room will come by itself."""
-        last_hope = monotonic()
+        last_movement = monotonic()
         while await self._prepare(1):
             progress = await batch_progress(self._caller, self._name)
             on_progress(progress)
             is_fed = progress.status["queued"] >= _ENOUGH_QUEUED and await room.is_half_full(self._store)
             lack = None if is_fed else await self._send_next()
             if not (is_fed or lack):
-                last_hope = monotonic()
+                last_movement = monotonic()
                 continue
             is_stuck = progress.is_over or progress.status["waits_for_a_person"]
             if is_stuck and lack and (trouble := await past.latest_fault(self._store)):
                 tell([f"The rest of the rows wait for room in Redis. {trouble}"])
             # Others' work can make room, but cannot move the rows that are queued already.
             if not is_stuck or (lack and await room.is_being_made(self._store)):
-                last_hope = monotonic()
-            elif monotonic() - last_hope > _STUCK_SECONDS:
+                last_movement = monotonic()
+            elif monotonic() - last_movement > _STUCK_SECONDS:
                 raise self._cut_short(" ".join(progress.status["messages"]) or str(lack))
             await asyncio.sleep(_LOOK_SECONDS)
         await self._end(resumes=False)
@@ -173,9 +173,7 @@ class Feed:
     async def _prepare(self, count: int) -> bool:
         """Have that many chunks ready, if there are as many. Returns whether there is any."""
         if len(self._ready) < count and (runs := self._uncorrected or next(self._chunks, None)):
-            self._uncorrected = (
-                runs  # if this step fails, they must not be sent without their earlier results
-            )
+            self._uncorrected = runs  # kept to try again, so that none is sent without its earlier result
             await self._corrections.apply(runs)
             self._ready.append(runs)
             self._uncorrected = None

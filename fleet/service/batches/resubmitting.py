@@ -53,11 +53,8 @@ async def _changes(caller: Caller, before: BatchRecord, resolved: Resolved) -> l
     earlier = [used for used in await definitions_in(caller, before.name) if used.target == resolved.target]
     other = next((used for used in reversed(earlier) if used.hash != resolved.hash), None)
     if other is None:
-        return (
-            ["One of " + ", ".join(map(caller.option, ("anonymize", "detectors", "workspace")))]
-            if earlier
-            else []
-        )
+        options = ", ".join(map(caller.option, ("anonymize", "detectors", "workspace")))
+        return [f"One of {options}"] if earlier else []
     found = differences(other.definition, resolved.definition)
     lines = [each["path"] if caller.tenant else in_words(each) for each in found[:_MOST_CHANGES_LISTED]]
     return lines + ([f"and {len(found) - len(lines):,} more"] if len(found) > len(lines) else [])

@@ -109,9 +109,9 @@ class Submitter:
             if job.target == defaults.target and (isinstance(refusal, NotFound) or defaults.tenant):
                 raise  # the options are at fault, and not this row
             return str(refusal)
-        return self._misfit(job, resolved) or (job, resolved)
+        return self._fault_of(job, resolved) or (job, resolved)
 
-    def _misfit(self, job: Job, resolved: Resolved) -> str | None:
+    def _fault_of(self, job: Job, resolved: Resolved) -> str | None:
         if job.session and self._options.get("samples", 1) > 1:
             return "Samples of a session's turn would see each other's answers. Remove the session."
         agents = resolved.definition.agents.values() if self._options.get("samples", 1) > 1 else ()
@@ -159,7 +159,7 @@ class Submitter:
                     await require_unchanged(caller, name, before, spool, targets.used)
                 await corrections.find(before, spool)
             if not before or fresh or spool.rows > before.total:
-                self.tell_of_rounds(before)
+                self.advise_on_rounds(before)
             detectors = await self._detectors() if admission.masks else ()
             salt = None if fresh or not before else before.salt
             is_large = await must_feed(caller, spool, admission, salt, stays=self._stays)
@@ -197,7 +197,7 @@ class Submitter:
         )
         return replace(whole, edition=submission.edition, detectors=detectors)
 
-    def tell_of_rounds(self, before: BatchRecord | None = None) -> None:
+    def advise_on_rounds(self, before: BatchRecord | None = None) -> None:
         """Once the rows have been checked. A program is told only what it may want to act on."""
         cap, spent = (before.balance.cap_nanos, before.balance.spent_nanos) if before else (None, 0)
         cap = to_nanos(self._options["max_cost"]) if "max_cost" in self._options else cap
@@ -217,34 +217,23 @@ class Submitter:
 
 
 async def submit_batch(
-    caller: Caller, name: str, items: AsyncIterable[Json], options: BatchOptions
-) -> Accepted:
-    """For job rows or texts that a program holds."""
-    return await _submit_items(Submitter(caller, options), name, items)
-
-
-async def begin_batch(
-    caller: Caller, name: str, items: AsyncIterable[Json], options: BatchOptions
+    caller: Caller, name: str, items: AsyncIterable[Json], options: BatchOptions, *, stays: bool = False
 ) -> Feed | None:
-    """Like `submit_batch`, for a program that stays. Returns the rows that must wait for room, if any must."""
-    submitter = Submitter(caller, options, stays=True)
-    await _submit_items(submitter, name, items)
+    """For job rows or texts that a program holds. One that `stays` is given any rows that must wait for room."""
+    submitter = Submitter(caller, options, stays=stays)
+    reader = RowReader(ReadOptions(submitter.defaults))
+    await submitter.submit(name, (reader.read_item(item) async for item in items))
     return submitter.feed
 
 
-async def _submit_items(submitter: Submitter, name: str, items: AsyncIterable[Json]) -> Accepted:
-    reader = RowReader(ReadOptions(submitter.defaults))
-    return await submitter.submit(name, (reader.read_item(item) async for item in items))
-
-
-async def set_aside(caller: Caller, name: str) -> None:
+async def pause_interrupted(caller: Caller, name: str) -> None:
     """Pause a batch whose command was interrupted, or the next command's worker would go on spending on it."""
     batch = await require_batch(caller, name)
     await controls.control_batch(caller.store, "pause", batch.name, because=_INTERRUPTED)
 
 
-async def take_up(caller: Caller, name: str) -> None:
-    """Undo `set_aside`, and no other pause."""
+async def resume_interrupted(caller: Caller, name: str) -> None:
+    """Undo `pause_interrupted`, and no other pause."""
     if (batch := await require_batch(caller, name)).paused == _INTERRUPTED:
         await controls.control_batch(caller.store, "resume", batch.name)
 
@@ -252,7 +241,7 @@ async def take_up(caller: Caller, name: str) -> None:
 async def _note_owner(
     store: Store, before: BatchRecord | None, submission: submissions.Submission, tenants: set[str]
 ) -> None:
-    """Where the earlier rows' owner is not known, it is left for a reader to work out."""
+    """Records which tenant has all the batch's rows. If that is unknown for earlier rows, `belongs_to` finds out."""
     if submission.edition > 1:
         if before is None or before.owner is None or before.edition != submission.edition - 1:
             return
@@ -271,7 +260,6 @@ def _samples(row: Row, outcome: _Outcome, count: int) -> Iterator[tuple[Row, _Ou
         yield own, outcome if isinstance(outcome, str) else (replace(outcome[0], id=own.id), outcome[1])
 
 
-async def one_by_one(items: Iterable[T]) -> AsyncIterator[T]:
-    """For rows that need no waiting for."""
+async def as_async_iterator(items: Iterable[T]) -> AsyncIterator[T]:
     for item in items:
         yield item

@@ -8,14 +8,8 @@ from fleet.core.lineage import parent_id, root_id
 from fleet.service.caller import Caller
 from fleet.service.finding.filters import Selection
 from fleet.service.finding.selection import selected
-from fleet.service.provider_batches import tell_providers
-from fleet.store import (
-    controls,
-    keys,
-    leases,
-    monitoring,
-    runs,
-)
+from fleet.service.provider_batches import cancel_unwanted
+from fleet.store import controls, keys, leases, monitoring, runs
 from fleet.store.batches import read_batch
 from fleet.store.chores import finish_sweeps
 from fleet.store.connection import Store
@@ -64,7 +58,7 @@ async def cancel(caller: Caller, selection: Selection, now: bool) -> int:
     if not await have_all_ended() and not await live_workers(store):
         await _end_cancelled_runs(store, have_all_ended)
         if caller.has_project and await read_provider_batches(store):
-            await tell_providers(caller)
+            await cancel_unwanted(caller)
             await _end_cancelled_runs(store, have_all_ended)
     return count
 

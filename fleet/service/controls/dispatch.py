@@ -15,10 +15,7 @@ from fleet.service.controls.purging import scrub
 from fleet.service.controls.retry_again import run_again
 from fleet.service.finding.filters import Selection
 from fleet.service.finding.selection import select, selected
-from fleet.store import (
-    controls,
-    tenants,
-)
+from fleet.store import controls, tenants
 from fleet.store.batches import SEVERAL, read_batch
 from fleet.store.chores import finish_sweeps
 from fleet.views.runs import Changed, Control, Filters

@@ -13,12 +13,7 @@ from fleet.service.controls.forgetting_records import Erased, erase_written_by
 from fleet.service.controls.purging import scrub
 from fleet.service.finding.filters import Selection
 from fleet.service.finding.selection import selected, with_revisions
-from fleet.store import (
-    controls,
-    journals,
-    moving,
-    runs,
-)
+from fleet.store import controls, journals, moving, runs
 from fleet.store.chores import finish_sweeps
 from fleet.views.runs import Changed
 from fleet.views.wording import counted

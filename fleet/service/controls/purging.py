@@ -8,13 +8,7 @@ from fleet.errors import Conflict, NotFound
 from fleet.service import trail
 from fleet.service.caller import Caller
 from fleet.service.trail import record
-from fleet.store import (
-    controls,
-    deployments,
-    moving,
-    outbox,
-    past,
-)
+from fleet.store import controls, deployments, moving, outbox, past
 from fleet.store.chores import tidy
 from fleet.views.runs import Purged
 

@@ -50,12 +50,15 @@ async def matching(store: Store, search: Query | None, records: list[RunRecord])
 async def search(
     store: Store, selection: Selection, after: Dated | None, reading: int
 ) -> AsyncIterator[tuple[list[Dated], int]]:
-    """Roots by when they ended, or else were submitted, the latest first. The number is for the next page to give."""
+    """Roots by when they ended, or else were submitted, the latest first.
+
+    `reading` is the key in `_readings` that the page before gave, or 0. Each chunk comes with the one for the next.
+    """
     assert selection.search
-    if (near := _readings.get(reading)) is None:
-        near, reading = await _read_redis(store, selection, selection.search), 1 + secrets.randbits(48)
-        if len(near) > CHUNK:
-            _readings[reading] = near
+    if (in_redis := _readings.get(reading)) is None:
+        in_redis, reading = await _read_redis(store, selection, selection.search), 1 + secrets.randbits(48)
+        if len(in_redis) > CHUNK:
+            _readings[reading] = in_redis
         if len(_readings) > _MOST_READINGS:
             del _readings[next(iter(_readings))]
     query = replace(
@@ -65,19 +68,22 @@ async def search(
         status=selection.status,
         reason=selection.reason,
     )
-    known = {run.name for run in near}
+    known = {run.name for run in in_redis}
     while True:
-        end = bisect_left(near, after) if after else len(near)
-        here = near[max(0, end - CHUNK) : end][::-1]
-        far = await indexes.moved_roots(store, query, after) if selection.wants_finished else []
-        if not (here or far):
+        end = bisect_left(in_redis, after) if after else len(in_redis)
+        from_redis = in_redis[max(0, end - CHUNK) : end][::-1]
+        from_history = await indexes.moved_roots(store, query, after) if selection.wants_finished else []
+        if not (from_redis or from_history):
             return
-        after = max((found[-1] for found in (here, far) if len(found) == CHUNK), default=min(here + far))
+        after = max(
+            (found[-1] for found in (from_redis, from_history) if len(found) == CHUNK),
+            default=min(from_redis + from_history),
+        )
         # History may still have an earlier state of a tree that has been brought back. That counts only if
         # a forget was cut short, so that the same filters find what is left to erase.
-        records = await runs.read_records(store, [run.name for run in far])
+        records = await runs.read_records(store, [run.name for run in from_history])
         counted = {record.id for record in records if record.moved or record.forgotten} - known
-        found = here + [run for run in far if run.name in counted]
+        found = from_redis + [run for run in from_history if run.name in counted]
         yield sorted((run for run in found if run >= after), reverse=True), reading
 
 

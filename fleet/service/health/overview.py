@@ -12,7 +12,7 @@ from fleet.service.trail import record
 from fleet.store import accounts, activity, batches, lanes, monitoring
 from fleet.store.workers import WorkerRecord, dismiss, last_seen_ms, live_workers, lost_workers
 from fleet.views.overview import ActivityRow, Overview, WorkerRow
-from fleet.views.problems import ProblemKind, told
+from fleet.views.problems import ProblemKind, as_message
 
 _MOST_BATCHES = 20
 _MOST_MESSAGES = 10
@@ -46,7 +46,9 @@ async def overview(caller: Caller) -> Overview:
         "provider_batches": await provider_batch_rows(store),
         "single_jobs": await monitoring.single_jobs_ended(store),
         "problems": problems,
-        "messages": [told(found) for found in problems if found["kind"] in _HOLD_WORK_BACK][:_MOST_MESSAGES],
+        "messages": [as_message(found) for found in problems if found["kind"] in _HOLD_WORK_BACK][
+            :_MOST_MESSAGES
+        ],
     }
 
 

@@ -131,10 +131,11 @@ async def _money(store: Store, recent: Period) -> list[Problem]:
         return []
     hours = await activity.latest(store, HOUR_MS, 26)
     found = list(symptoms.spend_rate(activity.together(await activity.latest(store, MINUTE_MS, 60)), hours))
-    if dearer := symptoms.dearer_targets(recent, hours):
+    if costlier := symptoms.costlier_targets(recent, hours):
         versions = await read_versions(store)
         found += [
-            symptoms.dearer(name, *costs, versions, hours[0].start_ms) for name, costs in dearer.items()
+            symptoms.cost_increase(name, *costs, versions, hours[0].start_ms)
+            for name, costs in costlier.items()
         ]
     for tenant in await tenants.read_tenants(store, spenders):
         if (share := tenant.share_used or 0) >= _LOW_BUDGET:

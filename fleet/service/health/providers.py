@@ -3,11 +3,7 @@
 from fleet.errors import NotFound
 from fleet.service import trail
 from fleet.service.caller import Caller
-from fleet.store import (
-    controls,
-    lanes,
-    routes,
-)
+from fleet.store import controls, lanes, routes
 from fleet.views.overview import Outage
 
 

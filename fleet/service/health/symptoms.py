@@ -67,7 +67,7 @@ def is_at_a_standstill(minutes: Sequence[Period]) -> bool:
     )
 
 
-def dearer_targets(recent: Period, hours: Sequence[Period]) -> dict[str, tuple[int, int]]:
+def costlier_targets(recent: Period, hours: Sequence[Period]) -> dict[str, tuple[int, int]]:
     """What a run of each cost before and costs now, in nanos."""
     day, found = together(hours).of("run"), {}
     for target, now in recent.of("run").items():
@@ -77,7 +77,7 @@ def dearer_targets(recent: Period, hours: Sequence[Period]) -> dict[str, tuple[i
     return found
 
 
-def dearer(target: str, before: int, now: int, versions: Sequence[Version], since_ms: int) -> Problem:
+def cost_increase(target: str, before: int, now: int, versions: Sequence[Version], since_ms: int) -> Problem:
     """A version whose first run ended after `since_ms` is taken for the cause."""
     cause = (
         f"A run of {target} has cost {format_dollars(now)} {_LATELY}, "
@@ -98,10 +98,8 @@ def spend_rate(last_hour: Period, hours: Sequence[Period]) -> Iterator[Problem]:
     earlier = [
         hour.total("spend")["nanos"] for hour in hours if hour.start_ms + HOUR_MS <= last_hour.start_ms
     ]
-    has_past, spent = (
-        any(earlier[:-1]),
-        last_hour.total("spend")["nanos"],
-    )  # a fleet's first hour is only a part
+    has_past = any(earlier[:-1])  # a fleet's first hour is only a part of one
+    spent = last_hour.total("spend")["nanos"]
     if has_past and spent > max(_SPEND_FACTOR * max(earlier), _LEAST_HOURLY_NANOS):
         tenant = max(last_hour.of("spend").items(), key=lambda pair: (pair[0] != OTHER, pair[1]["nanos"]))[0]
         cause = (

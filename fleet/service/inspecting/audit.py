@@ -20,7 +20,7 @@ from fleet.service.inspecting.events import read_vault
 from fleet.store import journals, runs, tenants
 from fleet.store.codec import Unreadable
 from fleet.views.events import EventRow, RunEvent
-from fleet.views.journal import EventReader, Place
+from fleet.views.journal import ContentField, EventReader
 from fleet.views.runs import Filters
 
 
@@ -87,7 +87,7 @@ class _Audit:
         return None
 
 
-async def _hide(places: list[Place], masker: Masker, vault: Vault) -> None:
+async def _hide(places: list[ContentField], masker: Masker, vault: Vault) -> None:
     """What is masked already is restored first, or its placeholders would be masked in their turn."""
     masked = await masker.mask_json([vault.restore_json(holder[name]) for holder, name in places])
     for (holder, name), content in zip(places, masked, strict=True):

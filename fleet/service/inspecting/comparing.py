@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from statistics import median
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -79,7 +80,7 @@ async def compare(
     ids = [row_id for row_id in sides[0].rows if row_id in sides[1].rows]
     if not ids:
         raise Refused(f"{a} and {b} have no finished row with the same id. Run both on the same rows first.")
-    gold = _gold(sides, ids, expect)
+    gold = _gold_values(sides, ids, expect)
     if field is None and (meant := _field_meant(caller, sides, expect, gold)) is not None:
         del sides, ids, gold  # the rows are read again for that field
         return await compare(caller, a, b, expect=expect, field=meant, limit=limit)
@@ -91,7 +92,7 @@ async def compare(
     differing = [i for i in ids if left.rows[i].answer != right.rows[i].answer]
     accepted = {row_id: right_answers(value) for row_id, value in gold.items()}
     correct = [{i for i, answers in accepted.items() if side.rows[i].answer in answers} for side in sides]
-    groups = _independent(left, gold)
+    groups = _sample_groups(left, gold)
     margins = [sum((i in correct[0]) - (i in correct[1]) for i in group) for group in groups]
     used = [
         [u for row in side.examples.values() if (u := await definition_of(caller, row))] for side in sides
@@ -186,14 +187,14 @@ async def _read(
             if not (row and row.job and row.result.finished):
                 continue
             if row.result.stop_reason != "invalid_job" and not row.record.forgotten:
-                side.rows[row.result.id if row_id is None else row_id] = _kept(
+                side.rows[row.result.id if row_id is None else row_id] = _reduced_row(
                     side, row, row.job, expect, field, only
                 )
                 side.examples.setdefault(row.result.definition, row)
     return side
 
 
-def _kept(
+def _reduced_row(
     side: _Side, row: Snapshot, job: Job, expect: str | None, field: str | None, only: frozenset[str] | None
 ) -> _Row:
     result, given, gold = row.result, job.input, None
@@ -226,7 +227,7 @@ def _kept(
     )
 
 
-def _gold(sides: Sequence[_Side], ids: Sequence[str], expect: str | None) -> dict[str, Json]:
+def _gold_values(sides: Sequence[_Side], ids: Sequence[str], expect: str | None) -> dict[str, Json]:
     """Where the two sides' values differ, the one that was submitted later is a correction."""
     gold = {}
     for row_id in ids if expect else ():
@@ -276,13 +277,11 @@ async def _answers(caller: Caller, run_ids: Sequence[str], field: str | None) ->
     return answers
 
 
-def _independent(side: _Side, ids: Iterable[str]) -> list[list[str]]:
+def _sample_groups(side: _Side, ids: Iterable[str]) -> list[list[str]]:
     """The ids in groups. The samples of one row count as one, since they tend to be right or wrong together."""
-    groups: dict[tuple[str, int], list[str]] = {}
+    groups = defaultdict[tuple[str, int], list[str]](list)
     for row_id in ids:
-        groups.setdefault((row_id.rpartition("#")[0] or row_id, side.rows[row_id].input_hash), []).append(
-            row_id
-        )
+        groups[row_id.rpartition("#")[0] or row_id, side.rows[row_id].input_hash].append(row_id)
     return list(groups.values())
 
 
@@ -295,7 +294,7 @@ async def _summary(caller: Caller, side: _Side, ids: Sequence[str], accuracy: Ac
     rows = [side.rows[row_id] for row_id in ids]
     usage = sum((row.usage for row in rows), Usage())
     failures = Counter(row.reason or "" for row in rows if row.answer is None)
-    spread = rows[:: -(-len(rows) // _TIMED_ROWS)]
+    spread = rows[:: ceil(len(rows) / _TIMED_ROWS)]
     journals = (await read_journal(caller.store, row.run_id, 1) for row in spread)
     times = [(entries[-1].at_ms - entries[0].at_ms) / 1000 async for entries in journals if len(entries) > 1]
     return {

@@ -112,10 +112,8 @@ def _step_of(ending: StoryLine, lines: list[StoryLine]) -> int:
 
 
 def _supersedes(later: StoryLine, step: StoryLine) -> bool:
-    is_repeat = later.event.type == step.event.type and later.event.data.get("call") == step.event.data.get(
-        "call"
-    )
-    return is_repeat or later.event.type == "finished"
+    is_same_call = later.event.data.get("call") == step.event.data.get("call")
+    return later.event.type == "finished" or (later.event.type == step.event.type and is_same_call)
 
 
 def _failed(line: StoryLine) -> bool:

@@ -8,7 +8,7 @@ from fleet.core.validation import checked
 from fleet.core.values import Json
 from fleet.errors import Conflict, NotFound, Refused
 from fleet.jobs.checking import plain_json
-from fleet.jobs.decisions import fitted
+from fleet.jobs.decisions import checked_decision
 from fleet.service import trail
 from fleet.service.access import find_run, shown_name
 from fleet.service.caller import Caller
@@ -94,7 +94,7 @@ async def decide(
     recorded = None if result is None else (plain_json(result[0]),)
     spec = None if arguments is None else (await _plan(caller, run.id)).tool(asked.tool)
     decision = Decided(position, approved, caller.name, note, recorded, plain_json(arguments))
-    return await _post(caller, run, asked, fitted(decision, asked, spec, waiting_id))
+    return await _post(caller, run, asked, checked_decision(decision, asked, spec, waiting_id))
 
 
 async def answer(caller: Caller, waiting_id: str, text: str) -> bool:

@@ -71,9 +71,7 @@ async def put_run(
 ) -> Accepted:
     fleet, store = caller.fleet, caller.store
     await store.adopt_key()
-    if (
-        caller.door == "command"
-    ):  # it prints the reply as it is written, which needs a listener from the start
+    if caller.door == "command":  # it streams the reply, so it must listen from the start
         await fleet.closing.enter_async_context(fleet.channels.listen(run_id, to_steps=True))
     entry = Entry(Submitted(job, resolved.hash, revision=revision), store.about_now_ms())
     placement = placement_of(store, job, resolved)._replace(body=body)

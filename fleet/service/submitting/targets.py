@@ -160,9 +160,8 @@ class Targets:
                 await self._require_code(code)
         await project.discover([target := declared.target])
         definition = project.freeze(target, **self._changes)
-        key = (
-            "prompt" if target == _BARE else str(target)
-        )  # so that a batch sees it as a change to the bare one
+        # An agent that options describe has the bare prompt's key, so that a batch sees a change between them.
+        key = "prompt" if target == _BARE else str(target)
         return Resolved(key, target, definition, content_hash(definition))
 
     async def _require_code(self, needed: list[str]) -> None:
