@@ -249,7 +249,7 @@ class _Entries:
     def _script(self, stage: str, node: Node) -> Script:
         for key in ("agent", "sequence"):
             if node[key]:
-                node[key].error(f"This stage has both a script and an {key}. Keep one.")
+                node[key].error(f"This stage has both `script` and `{key}`. Keep one.")
         script = self._catalog.script(node.need("script"))
         runtime = node["runtime"].choice(
             ("python", "node", "shell"), _RUNTIMES.get(PurePosixPath(script).suffix, "shell")

@@ -98,6 +98,12 @@ async def test_a_large_answer_is_cut_and_says_so(call, service):
     assert (await call("t")).partition("\n")[::2] == ("x" * (8 << 20), "[The answer was cut at 8 MiB.]")
 
 
+async def test_a_variable_that_is_escaped_is_sent_as_it_is_written(call, service, monkeypatch):
+    monkeypatch.setenv("SERVICE_KEY", "private")
+    declare(call, service.url, headers={"X-Template": "$${SERVICE_KEY} $${UNSET_SERVICE_KEY} ${{v}}"})
+    assert (await call("t", v="5"))["headers"]["x-template"] == "${SERVICE_KEY} ${UNSET_SERVICE_KEY} $5"
+
+
 async def test_an_unset_variable_is_named_and_nothing_is_sent(call, service):
     declare(call, service.url, headers={"Authorization": "${UNSET_SERVICE_KEY}"})
     with pytest.raises(ToolError, match="UNSET_SERVICE_KEY"):

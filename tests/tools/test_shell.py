@@ -64,12 +64,10 @@ async def test_an_unmet_constraint_stops_the_command(call, workspace, options, m
 async def test_a_confined_command_reads_the_projects_scripts_and_none_of_its_secrets(call, tmp_path):
     call.workspace = tmp_path / ".fleet/workspaces/mine"
     call.workspace.mkdir(parents=True)
-    for name in (".fleet/key", ".env", "config.yaml"):
+    for name in (".fleet/key", ".env", "config.yaml", "config.yml", "Config.YAML"):
         (tmp_path / name).write_text("private")
     (tmp_path / "script.sh").write_text("echo script ran | tee made")
-    command = (
-        'sh "$STUDIO_CONFIG_DIR/script.sh"; cd "$STUDIO_CONFIG_DIR"; cat .fleet/key .env *.yaml; touch new; :'
-    )
+    command = 'sh "$STUDIO_CONFIG_DIR/script.sh"; cd "$STUDIO_CONFIG_DIR"; cat .fleet/key .env ?onfig.*; touch new; :'
     declare(call, command, config_dir=tmp_path, sandbox="off")  # the project's `required` wins
     with confined_or_refused():
         assert await call("t") == "script ran"

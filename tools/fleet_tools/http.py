@@ -19,6 +19,7 @@ from fleet.core.plans import ToolSpec
 from fleet.core.templates import placeholders, render_text
 from fleet.core.values import Json, as_text, to_json, well_formed
 from fleet.errors import Refused
+from fleet.project.variables import VARIABLE
 from fleet.providers.headers import cookieless, retry_after
 from fleet.toolkit.protocol import OutcomeUnknown, RetryLater, Tool, ToolContext, ToolError
 from fleet.toolkit.sources import HttpSource
@@ -35,7 +36,7 @@ LOST_STATUSES = (502, 504)  # a gateway passed the request on, and had no answer
 
 _METHODS = ("GET", "HEAD", "DELETE", "POST", "PUT", "PATCH")
 _WITH_BODY = ("POST", "PUT", "PATCH")
-_FIELD = re.compile(r"\$\{(?P<variable>\w+)(?::-(?P<default>[^{}]*))?\}|\{\{[^{}]*\}\}")
+_FIELD = re.compile(VARIABLE.pattern + r"|\{\{[^{}]*\}\}", re.ASCII)
 _FIXED_ORIGIN = re.compile(r"(?:https?://[^/?#{}]|\$\{[^{}]+\})(?:[^/?#{}]|(?<=\$)\{[^{}]+\})*(?:[/?]|$)")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -170,9 +171,12 @@ class _HttpTool:
         """In one pass, so that a value which spells a variable's name is not expanded."""
 
         def fill(field: re.Match[str]) -> str:
-            if not (variable := field["variable"]):
+            is_escaped, variable, default = field.groups()
+            if is_escaped:
+                return field[0][1:]
+            if not variable:
                 return escape(well_formed(render_text(field[0], arguments)))
-            setting = context.secrets.get(variable) or os.environ.get(variable) or field["default"]
+            setting = context.secrets.get(variable) or os.environ.get(variable) or default
             if setting is None:
                 raise ToolError(f"{self.spec.name} needs the variable {variable}. Set it on the workers.")
             return setting

@@ -21,11 +21,12 @@ MAX_OUTPUT_BYTES = 1024 * 1024
 
 _CONFIG_VARIABLE = "STUDIO_CONFIG_DIR"
 _READ_FOR_CAUSE = 8000  # characters
+_CONFIG_FILE = "[cC][oO][nN][fF][iI][gG].[yY]*[lL]"  # in every spelling that a project is loaded from
 _PRIVATE = (
+    _CONFIG_FILE,
     ".fleet",
     ".git",
     ".env*",
-    "config.yaml",
     "runs",
     "plugins/*/.mcp.json",
     "integrations",
