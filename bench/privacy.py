@@ -20,7 +20,8 @@ from bench import logs
 from fleet.core.values import Json
 from fleet.privacy.detector import Detectors, PrivacySettings
 from fleet.privacy.masker import Masker
-from fleet.privacy.vault import PLACEHOLDER, Vault
+from fleet.privacy.mentions import PLACEHOLDER
+from fleet.privacy.vault import Vault
 
 WORD = re.compile(r"[^\W_]{2,}")
 STRUCTURED = ("CREDIT_CARD", "PHONE_NUMBER", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS")

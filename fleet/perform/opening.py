@@ -16,7 +16,7 @@ from fleet.perform.context import Context, hides
 from fleet.perform.expected_files import files_already_there
 from fleet.perform.prompt import opening_messages, texts_of
 from fleet.perform.step import Step
-from fleet.privacy.turns import LARGE
+from fleet.privacy.fairness import LARGE
 from fleet.providers.billing import Terms
 from fleet.toolkit.protocol import ToolError
 from fleet.toolkit.workspace import clone

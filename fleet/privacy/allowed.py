@@ -1,12 +1,11 @@
 """`privacy.allow`: what the detectors find and a project wants left alone."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Sequence
 
 from fleet.core.values import value
 from fleet.errors import Refused
-from fleet.privacy.detections import GUESS, KINDS, Span, merged
+from fleet.privacy.detections import GUESS, KINDS, Span, uncovered
 from fleet.privacy.spellings import Plain, phone_parts, plain
 
 
@@ -55,13 +54,8 @@ class Allowed:
         if spans and self._values:
             view = Plain(text)
             found = self._values.finditer(view.text)
-            places = merged(Span(view.original(at.start()), view.original(at.end()), "") for at in found)
-            starts = [place.start for place in places]
-            spans = [
-                span
-                for span in spans
-                if not (index := bisect_right(starts, span.start)) or span.end > places[index - 1].end
-            ]
+            places = (Span(view.original(at.start()), view.original(at.end()), "") for at in found)
+            spans = uncovered(spans, places)
         if self._patterns or self._phones:
             spans = [span for span in spans if not self._matches(text[span.start : span.end])]
         return spans

@@ -49,6 +49,17 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return joined
 
 
+def uncovered(spans: Iterable[Span], covers: Iterable[Span]) -> list[Span]:
+    """The spans that do not lie wholly within the covers."""
+    joined = merged(covers)
+    starts = [cover.start for cover in joined]
+    return [
+        span
+        for span in spans
+        if not (after := bisect_right(starts, span.start)) or joined[after - 1].end < span.end
+    ]
+
+
 def apportioned(spans: Iterable[Span], texts: Sequence[str]) -> Iterator[tuple[int, Span]]:
     """Spans of the texts joined by `BETWEEN_TEXTS`, as the index of a text and a span of that text."""
     starts: list[int] = []

@@ -12,16 +12,21 @@ from typing import NamedTuple
 
 from fleet.privacy.detections import GUESS, Span
 from fleet.privacy.lexicon import word_class
-from fleet.privacy.name_parts import is_ordinary, last_name, looks_like_name, parts, word_set
-from fleet.privacy.spellings import Plain, digits_of, fold, phone_parts, plain, spellings
-
-__all__ = ["KnownValues", "fold", "word_set"]
+from fleet.privacy.name_parts import is_ordinary, last_name, looks_like_name, parts
+from fleet.privacy.spellings import (
+    ONLY_DIGITS,
+    ONLY_LETTERS,
+    Plain,
+    ascii_words,
+    digits_of,
+    phone_parts,
+    plain,
+    spellings,
+)
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # In scripts that set no space around a name, each character counts as a word.
 _WORD = re.compile(rf"\d+|[^\W\d_{_UNSPACED}]+|[^\W_]")
-_ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
-_ONLY_DIGITS = bytes(code if chr(code).isdigit() else ord(" ") for code in range(256))
 _SEPARATORS = re.compile(r"[\s().+-]")
 _GROUPED_DIGITS = re.compile(r"[0-9](?:[ ().\-/]{0,3}+[0-9]){6,}+")
 _DIGITS = re.compile(r"[0-9]+")
@@ -40,7 +45,8 @@ class _Sought(NamedTuple):
     needs_capital: bool
 
     @property
-    def reach(self) -> tuple[bool, bool]:
+    def breadth(self) -> tuple[bool, bool]:
+        """Of two values with one core, the one that matches more, and then the surer one, is kept."""
         return not self.needs_capital, not self.kind.endswith(GUESS)
 
 
@@ -102,11 +108,9 @@ class KnownValues:
         end = len(form)
         while not form[end - 1].isalnum():
             end -= 1
-        core, sought = (
-            form[first.start() : end],
-            _Sought(kind, form[: first.start()], form[end:], needs_capital),
-        )
-        if core not in self._cores or sought.reach > self._cores[core].reach:
+        core = form[first.start() : end]
+        sought = _Sought(kind, form[: first.start()], form[end:], needs_capital)
+        if core not in self._cores or sought.breadth > self._cores[core].breadth:
             self._cores[core] = sought
         if len(core) not in (lengths := self._lengths.get(first[0], ())):
             self._lengths[first[0]] = _with_length(lengths, core)
@@ -155,13 +159,9 @@ class KnownValues:
                 words = _WORD.finditer(text, *piece.span())
                 yield from ((word.start(), word[0]) for word in words if word[0] in self._lengths)
                 continue
-            # The same words as above, several times sooner.
-            for only in _ONLY_LETTERS, _ONLY_DIGITS:
-                spaced = f" {piece[0].encode().translate(only).decode()} "
-                for word in self._lengths.keys() & spaced.split():
-                    start = -1
-                    while (start := spaced.find(f" {word} ", start + 1)) >= 0:
-                        yield piece.start() + start, word
+            for only in ONLY_LETTERS, ONLY_DIGITS:  # the same words as above
+                for start, word in ascii_words(piece[0], self._lengths.keys(), only):
+                    yield piece.start() + start, word
 
     def _match(self, core: str, start: int, view: Plain) -> Span | None:
         text, end = view.text, start + len(core)

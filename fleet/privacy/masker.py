@@ -14,13 +14,13 @@ from fleet.core.plans import PrivacyMode
 from fleet.core.values import Json
 from fleet.privacy.detections import BETWEEN_TEXTS, GUESS, PrivacyBlocked, Span, apportioned, merged
 from fleet.privacy.detector import INLINE_CHARS, Detectors, off_loop
-from fleet.privacy.documents import distinct, leaves_of, rebuilt
 from fleet.privacy.escapes import Quoting, Unescaped
+from fleet.privacy.fairness import masking_slot
+from fleet.privacy.json_leaves import distinct, leaves_of, rebuilt
 from fleet.privacy.known import KnownValues
 from fleet.privacy.mentions import has_lone_backslash
 from fleet.privacy.restoring import DEEPEST_NUMBER
 from fleet.privacy.spellings import Plain
-from fleet.privacy.turns import turn_of
 from fleet.privacy.vault import JSON_NUMBER, LITERAL, Form, Vault
 
 _DISTINCTIVE = 8  # a `pii` value this long is hidden even inside a longer word
@@ -78,7 +78,7 @@ class Masker:
     ) -> list[str]:
         size = sum(map(len, texts)) + len(texts) + self._vault.backlog * _INDEXING_COST
         large = size > INLINE_CHARS
-        async with turn_of(self._tenant, size):
+        async with masking_slot(self._tenant, size):
             views = await off_loop(_views, texts) if large else _views(texts)
             detected = await self._detectors.find_all([view.text for view in views], keys)
             if large:

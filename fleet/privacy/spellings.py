@@ -3,7 +3,12 @@
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Iterator, Set
 from functools import cached_property
+
+# Tables for `ascii_words`, which turn all other characters into spaces.
+ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
+ONLY_DIGITS = bytes(code if chr(code).isdigit() else ord(" ") for code in range(256))
 
 _NUMBER = re.compile(r"\(?\+?[0-9(][0-9 ().\-/]{5,40}[0-9]")
 _NOT_DIGITS = re.compile(r"[^0-9]+")
@@ -71,26 +76,42 @@ def spellings(value: str) -> set[str]:
     return forms - {""}
 
 
+def ascii_words(text: str, wanted: Set[str], only: bytes = ONLY_LETTERS) -> Iterator[tuple[int, str]]:
+    """Where the text has a wanted word, several times sooner than a pattern could say. In no set order."""
+    spaced = f" {text.encode('ascii', 'replace').translate(only).decode()} "
+    for word in wanted & set(spaced.split()):
+        start = -1
+        while (start := spaced.find(f" {word} ", start + 1)) >= 0:
+            yield start, word
+
+
 def digits_of(value: str) -> str | None:
     """The digits of a value that is one long number, however it is grouped."""
     return _NOT_DIGITS.sub("", value) if _NUMBER.fullmatch(plain(value)) else None
 
 
-def phone_parts(value: str) -> tuple[str, str] | None:
-    """A number's country code, which is empty in national form, and the digits that all its forms share."""
+def country_code(digits: str) -> str | None:
+    """The calling code with which an international number begins."""
     from phonenumbers import COUNTRY_CODE_TO_REGION_CODE
 
+    for length in (1, 2, 3):
+        if int(digits[:length] or 0) in COUNTRY_CODE_TO_REGION_CODE:
+            return digits[:length]
+    return None
+
+
+def phone_parts(value: str) -> tuple[str, str] | None:
+    """A number's country code, which is empty in national form, and the digits that all its forms share."""
     if not (digits := digits_of(value)):
         return None
     if value.lstrip("( ").startswith(("+", "00")):
         digits = digits.lstrip("0")
-        for length in (1, 2, 3):
-            if int(digits[:length] or 0) in COUNTRY_CODE_TO_REGION_CODE:
-                return digits[:length], digits[length:].removeprefix("0")
+        if country := country_code(digits):
+            return country, digits[len(country) :].removeprefix("0")
     return ("1", digits[1:]) if len(digits) == 11 and digits[0] == "1" else ("", digits.removeprefix("0"))
 
 
-def essence(kind: str, value: str) -> str:
+def canonical_form(kind: str, value: str) -> str:
     """What the spellings of one value have in common."""
     if kind == "SECRET":
         return value

@@ -24,11 +24,9 @@ from fleet.privacy.detections import GUESS, KINDS, PrivacyBlocked, Span
 from fleet.privacy.escapes import unescape
 from fleet.privacy.known import KnownValues
 from fleet.privacy.lookalikes import Lookalike, lookalikes
-from fleet.privacy.mentions import PLACEHOLDER, Mention, digits_in, kind_of, mentions, occurrences
+from fleet.privacy.mentions import Mention, digits_in, kind_of, mentions, occurrences
 from fleet.privacy.name_parts import first_name, last_name
-from fleet.privacy.spellings import Plain, essence, phone_parts
-
-__all__ = ["JSON_NUMBER", "LITERAL", "PLACEHOLDER", "Form", "Vault"]
+from fleet.privacy.spellings import Plain, canonical_form, phone_parts
 
 Form: TypeAlias = Literal["plain", "escaped", "number"]
 
@@ -200,7 +198,7 @@ class Vault:
     def _minted(self, kind: str, value: str, form: Form) -> str:
         flags = _GUESSED * kind.endswith(GUESS) | _NOT_PLAIN * (form != "plain")
         kind = kind.removesuffix(GUESS)
-        common = self._essence(kind, unescape(value) if form == "escaped" else value)
+        common = self._canonical_form(kind, unescape(value) if form == "escaped" else value)
         for attempt in count():
             own = self._hash(value, f"spelling {attempt}")
             shared = self._hash(common, "essence")[:8] if attempt < _TRIES_WITH_SHARED_DIGITS else own[:8]
@@ -211,12 +209,12 @@ class Vault:
                 break
         return f"<{kind}_{digits}>"
 
-    def _essence(self, kind: str, value: str) -> str:
+    def _canonical_form(self, kind: str, value: str) -> str:
         if kind in ("PHONE", "PII") and (phone := phone_parts(value)):
             country, number = phone
             if country and self._countries.setdefault(number, country) != country:
                 return f"+{country}{number}"
-        return essence(kind, value)
+        return canonical_form(kind, value)
 
     def _enter(self, placeholder: str, value: str) -> None:
         kind, digits = kind_of(placeholder), digits_in(placeholder)
@@ -231,7 +229,7 @@ class Vault:
         if kind == _LOOKALIKE:
             self._lookalikes.add(value)
             return
-        form, is_guess = self._marks(digits, value)
+        form, is_guess = self._form_and_guess(digits, value)
         if form != "plain":
             self._forms[placeholder] = form
         self._kinds.add(kind)
@@ -243,8 +241,8 @@ class Vault:
         if value.startswith(("+", "00")) and (phone := phone_parts(value)) and phone[0]:
             self._countries.setdefault(phone[1], phone[0])
 
-    def _marks(self, digits: str, value: str) -> tuple[Form, bool]:
-        """An entry's form, and whether it is a guess."""
+    def _form_and_guess(self, digits: str, value: str) -> tuple[Form, bool]:
+        """What a placeholder's last two bits say."""
         special: Form = "escaped" if "\\" in value else "number" if JSON_NUMBER.fullmatch(value) else "plain"
         forms: set[Form] = {special, "plain"}
         for form in forms:

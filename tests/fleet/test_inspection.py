@@ -10,7 +10,7 @@ import pytest
 
 from fleet.cli.rates import RateMeter
 from fleet.core.jobs import Artifact
-from fleet.privacy.vault import PLACEHOLDER
+from fleet.privacy.mentions import PLACEHOLDER
 from fleet.service.inspecting.artifacts import copy_artifact
 from fleet.service.inspecting.story import MOST_CHILDREN
 from fleet.telemetry.ids import trace_id

@@ -15,7 +15,8 @@ import fleet
 from fleet.perform.placeholders import NOTICE
 from fleet.privacy.detector import Detectors, PrivacySettings
 from fleet.privacy.masker import Masker
-from fleet.privacy.vault import PLACEHOLDER, Vault
+from fleet.privacy.mentions import PLACEHOLDER
+from fleet.privacy.vault import Vault
 from fleet.testing import ScriptedModel, call
 from tests.support.turns import texts
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from fleet.privacy.vault import PLACEHOLDER
+from fleet.privacy.mentions import PLACEHOLDER
 
 RECORDS = [
     {

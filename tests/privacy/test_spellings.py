@@ -12,7 +12,8 @@ from fleet.privacy.allowed import Allow
 from fleet.privacy.detections import GUESS
 from fleet.privacy.detector import Detectors, PrivacySettings
 from fleet.privacy.masker import Masker
-from fleet.privacy.vault import PLACEHOLDER, Vault
+from fleet.privacy.mentions import PLACEHOLDER
+from fleet.privacy.vault import Vault
 from fleet.testing import ScriptedModel
 
 NO_DETECTORS = Detectors(PrivacySettings(detectors=()))

@@ -22,39 +22,26 @@ _REACH = 64
 _ANNOUNCEMENTS = (
     (
         "BIRTH_DATE",
-        ("birth", "born", "dob", "d.o.b", "né", "naissance", "geb", "naci", "nací", "cumplea"),
+        "birth|born|dob|d.o.b|né|naissance|geb|naci|nací|cumplea",
         r"date of birth|birth ?date|birthday|born(?: in \w{2,20})?|dob|d\.o\.b\.?|née?|date de naissance|"
         r"geburts(?:datum|tag)|geboren|geb\.|fecha de nacimiento|nací|naci[oó]|nacid[oa]|cumpleaños",
         DATE,
     ),
     (
         "POSTCODE",
-        ("code", "zip", "plz", "postleit", "postal"),
+        "code|zip|plz|postleit|postal",
         r"post(?:al)? ?code|zip(?: ?code)?|code postal|plz|postleitzahl|c[oó]digo postal",
         r"(?:[0-9]{4,6}(?:-[0-9]{3,4})?|[a-z]{1,2}[0-9][a-z0-9]? ?[0-9][a-z][a-z0-9])\b",
     ),
     (
         "BANK_ACCOUNT",
-        ("account n", "acct", "sort code", "kontonummer"),
+        "account n|acct|sort code|kontonummer",
         r"acc(?:oun)?t\.?(?= n[ou])|sort code|kontonummer",
         r"[0-9](?:[ -]?[0-9]){5,19}\b",
     ),
     (
         "NATIONAL_ID",
-        (
-            "pass",
-            "licen",
-            "ausweis",
-            "steuer",
-            "idnr",
-            "versicher",
-            "dni",
-            "nie",
-            "nif",
-            "pasap",
-            "segur",
-            "curp",
-        ),
+        "pass|licen|ausweis|steuer|idnr|versicher|dni|nie|nif|pasap|segur|curp",
         r"passe?port|(?:driver'?s?|driving) licen[cs]e|(?:(?:personal)?ausweis|reisepass|führerschein)(?:nummer)?|"
         r"passnummer|steuer-?(?:id|nummer|identifikationsnummer)|idnr\.?|(?:sozial|renten|kranken)?versiche"
         r"r(?:ungs|ten)nummer|dni|ni[ef]|pasaporte|seguridad social|curp",
@@ -62,11 +49,11 @@ _ANNOUNCEMENTS = (
         r"|(?=[a-z]{0,5}[0-9])[a-z0-9]{6,18}(?:-[a-z])?)\b",
     ),
 )
-_PATTERNS: list[tuple[str, tuple[str, ...], re.Pattern[str]]] = [
-    (kind, hints, re.compile(rf"\b(?:{phrase}){_LINK}({value})"))
+_PATTERNS = [
+    (kind, hints.split("|"), re.compile(rf"\b(?:{phrase}){_LINK}({value})"))
     for kind, hints, phrase, value in _ANNOUNCEMENTS
 ]
-_PATTERNS.append(("BIRTH_DATE", ("geboren",), re.compile(rf"\bam ({DATE})(?: in \w{{2,30}})? geboren")))
+_PATTERNS.append(("BIRTH_DATE", ["geboren"], re.compile(rf"\bam ({DATE})(?: in \w{{2,30}})? geboren")))
 
 
 def announced(lower: str) -> Iterator[Span]:

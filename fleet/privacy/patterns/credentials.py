@@ -25,15 +25,11 @@ _PREFIXED = {
     "SG.": r"[\w-]{16,64}+\.[\w-]{16,}+",  # SendGrid
     "eyJ": r"[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+",  # JSON Web Tokens
 }
-_KEYS = [
-    (
-        prefix,
-        prefix.startswith("k_"),
-        re.compile(rf"{re.escape(prefix)}(?<!{before}.{{{len(prefix)}}}){rest}", re.A),
-    )
+_KEYS = {
+    prefix: re.compile(rf"{re.escape(prefix)}(?<!{before}.{{{len(prefix)}}}){rest}", re.ASCII)
     for prefix, rest in _PREFIXED.items()
     for before in ["[^sr]" if prefix.startswith("k_") else r"[\w-]"]
-]
+}
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY[A-Z ]{0,8}-----(?:[\w\s+/=:,]|-(?!-))*+"
     r"(?:-----END [A-Z ]{0,44}-----)?"
@@ -52,10 +48,11 @@ _NOT_A_WORD = re.compile(r"[0-9@#$%^&*+=]|[a-z][A-Z]")
 
 
 def credentials(text: str, lower: str) -> Iterator[Span]:
-    for prefix, one_before, pattern in _KEYS:
+    for prefix, pattern in _KEYS.items():
         if prefix in text:
             for key in pattern.finditer(text):
-                yield Span(max(0, key.start() - one_before), key.end(), "SECRET")
+                start = key.start() - 1 if prefix.startswith("k_") else key.start()
+                yield Span(max(0, start), key.end(), "SECRET")
     if "-----BEGIN " in text:
         for key in _PRIVATE_KEY.finditer(text):
             yield Span(*key.span(), "SECRET")

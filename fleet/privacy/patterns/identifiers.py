@@ -35,7 +35,9 @@ def emails(text: str) -> Iterator[Span]:
         for domain in pattern.finditer(text) if sign in text else ():
             at = domain.start()
             local = _LOCAL_BACKWARDS.match(text[max(0, at - 128) : at][::-1])
-            if not local or domain[0].endswith(_FILE_ENDINGS) or local[0] == "tig":  # git@host is no person
+            if (
+                not local or domain[0].endswith(_FILE_ENDINGS) or local[0][::-1] == "git"
+            ):  # git@host is no person
                 continue
             start = at - local.end()
             if not local[0].isascii() and (prose := _UNSPACED.match(text, start, at)):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import phonenumbers
 
 from fleet.errors import Refused
+from fleet.privacy.spellings import country_code
 
 _GROUPS = re.compile(r"[0-9]+")
 
@@ -30,11 +31,10 @@ class Phones:
 
     def is_international(self, digits: str) -> bool:
         """For digits that followed a + or 00: whether they have a country's code and one of its lengths."""
-        for length in (1, 2, 3):
-            if (country := int(digits[:length])) in phonenumbers.COUNTRY_CODE_TO_REGION_CODE:
-                number = phonenumbers.PhoneNumber(country, int(digits[length:]))
-                return phonenumbers.is_possible_number(number)
-        return False
+        if not (country := country_code(digits)):
+            return False
+        number = phonenumbers.PhoneNumber(int(country), int(digits[len(country) :]))
+        return phonenumbers.is_possible_number(number)
 
     def is_national(self, written: str, digits: str) -> bool:
         """For digits in groups: whether they are a valid number of one of the regions."""

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from fleet.privacy.detections import GUESS, Span
 from fleet.privacy.lexicon import FEATURES, PARTICLES, lexicon, word_class
 from fleet.privacy.name_parts import word_set
+from fleet.privacy.spellings import ascii_words
 
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĆČĐİŁŐŘŚŞŠŻŽ", "a-zß-öø-ÿā-ſșț"
 _PART = rf"(?:Ma?c|[OD]'|D[aei]|L[ae])?[{_UPPER}][{_LOWER}]{{1,24}}+"
@@ -28,7 +29,6 @@ _WORD_AFTER = re.compile(r" ([a-z]+)")
 _ADDRESSED = re.compile(r"'s\b|[,:-]? {0,2}(?:[\r\n]|\Z)|,| and [A-Z]")
 _CODE_BESIDE = re.compile(r"[\w/@(=-]|\.\w")
 _CODE_BEFORE = re.compile(r"(?<=[\w./@-])")
-_ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
 
 _FINITE_TAGS = word_set("VBD VBZ VBN MD")
 _LOCATING = word_set("in at from near to of around")
@@ -153,13 +153,10 @@ def _fills_line(text: str, start: int, end: int) -> bool:
 def _without_capitals(text: str, lower: str) -> Iterator[Span]:
     """A given name beside another name, all in lower or all in upper case."""
     # Capitals are kept, so that the many names that begin with one are not visited again.
-    spaced = f" {text.encode('ascii', 'replace').translate(_ONLY_LETTERS).decode()} "
-    for given in _uncased_given_names().intersection(spaced.split()):
-        start = -1
-        while (start := spaced.find(f" {given} ", start + 1)) >= 0:
-            span = None if _CODE_BEFORE.match(text, start) else _pair(lower, start, start + len(given))
-            if span and ((written := text[span.start : span.end]).islower() or written.isupper()):
-                yield span
+    for start, given in ascii_words(text, _uncased_given_names()):
+        span = None if _CODE_BEFORE.match(text, start) else _pair(lower, start, start + len(given))
+        if span and ((written := text[span.start : span.end]).islower() or written.isupper()):
+            yield span
 
 
 @cache

@@ -5,10 +5,9 @@ looks a bounded distance around it. A large text is taken in windows, because on
 expression holds the interpreter's lock, and the event loop must get its turn.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
-from fleet.privacy.detections import BETWEEN_TEXTS, Span, apportioned, merged
+from fleet.privacy.detections import BETWEEN_TEXTS, Span, apportioned, uncovered
 from fleet.privacy.patterns.addresses import addresses
 from fleet.privacy.patterns.announced import announced
 from fleet.privacy.patterns.credentials import credentials
@@ -69,20 +68,10 @@ class Patterns:
             spans += numbers(text, lower, self._phones)
             spans += addresses(text, lower)
             spans += announced(lower)
-        return spans + _apart_from(spans, proper_nouns(text, lower))
+        # A name after a title stays a person's, though a town has it too.
+        return spans + uncovered(proper_nouns(text, lower), spans)
 
 
 def _is_reference(key: str, value: str, span: Span) -> bool:
     """Whether a value that passes for a card is an order's number or the like, as its key says."""
     return span.kind == "CARD" and value.isdigit() and names_a_thing(f"{snake_case(key[-80:])}:")
-
-
-def _apart_from(certain: list[Span], guesses: Iterable[Span]) -> list[Span]:
-    """The guesses that add something. A name after a title stays a person's, though a town has it too."""
-    taken = merged(certain)
-    starts = [span.start for span in taken]
-    return [
-        guess
-        for guess in guesses
-        if not (after := bisect_right(starts, guess.start)) or taken[after - 1].end < guess.end
-    ]

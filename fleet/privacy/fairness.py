@@ -13,7 +13,7 @@ _SMALL_AT_ONCE = 4  # a detector may wait for a service, so these overlap
 _in_use = WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str, bool], asyncio.Semaphore]()
 
 
-def turn_of(tenant: str, characters: int) -> asyncio.Semaphore:
+def masking_slot(tenant: str, characters: int) -> asyncio.Semaphore:
     """To be held while that much of the tenant's text is masked."""
     is_large = characters > LARGE
     key = asyncio.get_running_loop(), tenant, is_large
