@@ -24,7 +24,7 @@ from fleet.providers.request_fields import read_extra_body, read_thinking
 CONTRACT_ATTEMPTS = 3
 PLAN_REVISIONS = 5
 
-_USUAL = Agent("")
+_DEFAULTS = Agent("")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -35,7 +35,7 @@ def read_agent(name: str, file: Node, catalog: Catalog) -> Draft:
     is_inline = file["skills_mode"].choice(("inline", "on_demand"), "inline") == "inline"
     on_demand = {} if is_inline else by_name(skills)
     granted = [item for item in file["tools"].items() if not catalog.toolbox.is_plan(item.text(""))]
-    plans = len(granted) < len(file["tools"].items())
+    has_plan = len(granted) < len(file["tools"].items())
     agent = Agent(
         name,
         **common,
@@ -55,18 +55,18 @@ def read_agent(name: str, file: Node, catalog: Catalog) -> Draft:
             file["tier"].choice(Tier, None), file["deadline"].seconds(None), file["cache"].flag(None)
         ),
         model_timeout_seconds=file["model_timeout"].seconds(config.model_timeout_seconds),
-        max_history_bytes=file["max_history_bytes"].whole(_USUAL.max_history_bytes, least=0),
+        max_history_bytes=file["max_history_bytes"].whole(_DEFAULTS.max_history_bytes, least=0),
         context_window=read_window(file["context_window"]),
         compact=file["compact"].choice(("auto", "off"), "auto", if_true="auto", if_false="off"),
         on_truncated=file["on_truncated"].choice(("fail", "continue"), "fail"),
-        max_plan_revisions=_plan_revisions(file["max_plan_revisions"], plans),
+        max_plan_revisions=_plan_revisions(file["max_plan_revisions"], has_plan),
         subagents=_subagents(file["subagents"], catalog),
-        rules=_rules(file["rules"], catalog, (*_USUAL.rules, PLAN.name) if plans else _USUAL.rules),
+        rules=_rules(file["rules"], catalog, (*_DEFAULTS.rules, PLAN.name) if has_plan else _DEFAULTS.rules),
         require_delivery=file["require_delivery"].flag(False),
         audit_mode=file["audit_mode"].flag(False),
         locale=file["locale"].choice(("en", "fr"), "en"),
-        read_only_patterns=_texts_or(file["read_only_patterns"], _USUAL.read_only_patterns),
-        verify_patterns=_texts_or(file["verify_patterns"], _USUAL.verify_patterns),
+        read_only_patterns=file["read_only_patterns"].texts_or(_DEFAULTS.read_only_patterns),
+        verify_patterns=file["verify_patterns"].texts_or(_DEFAULTS.verify_patterns),
         skills={name: skill.digest for name, skill in on_demand.items()},
     )
     sections = [skill.section for skill in skills] if is_inline else [index(on_demand)]
@@ -123,13 +123,13 @@ def _unused(name: str, taken: dict[str, SequenceStep]) -> str:
 def _common(file: Node, catalog: Catalog) -> dict[str, Any]:
     """The fields of `Plan` that agents and sequences set alike."""
     scope = file["scope"]
-    globs = [_texts_or(scope[key], None) for key in ("paths", "branches", "repos")]
-    globs.append(read_hosts(scope["hosts"]) if scope["hosts"] else None)
+    paths, branches, repos = (scope[key].texts_or(None) for key in ("paths", "branches", "repos"))
+    hosts = read_hosts(scope["hosts"]) if scope["hosts"] else None
     return {
         "queue": key_name(file["queue"], "default"),
         "limits": read_limits(file["limits"], catalog.config.limits),
         "privacy": read_privacy(file["anonymize"], catalog),
-        "scope": Scope(*globs) if scope else None,
+        "scope": Scope(paths, branches, repos, hosts) if scope else None,
         "approval_for": catalog.toolbox.approvals(file["approval_for"]),
         "approval_timeout_seconds": file["approval_timeout"].seconds(catalog.config.approval_timeout_seconds),
         "contract": catalog.contract(file["contract"]),
@@ -150,11 +150,6 @@ def _provider_fields(node: Node, read: Callable[[object], Body]) -> Body | None:
     except Flaw as flaw:
         node.error(f"{node.label} {flaw}")
         return None
-
-
-def _texts_or(node: Node, default: Any) -> Any:
-    """An empty list is a choice, and only an absent one takes the default."""
-    return node.texts() if node else default
 
 
 def read_privacy(node: Node, catalog: Catalog) -> PrivacyMode | None:
@@ -183,10 +178,10 @@ def _routes(file: Node, catalog: Catalog, endpoint: Endpoint | None) -> tuple[Ro
     return tuple(dict.fromkeys(routes))
 
 
-def _plan_revisions(node: Node, plans: bool) -> int | None:
-    if node and not plans:
+def _plan_revisions(node: Node, has_plan: bool) -> int | None:
+    if node and not has_plan:
         node.error("This agent has no plan to revise. Add `plan` to its tools.")
-    return node.whole(PLAN_REVISIONS, least=0) if plans else None
+    return node.whole(PLAN_REVISIONS, least=0) if has_plan else None
 
 
 def _subagents(node: Node, catalog: Catalog) -> tuple[str, ...]:

@@ -134,6 +134,7 @@ def _provider(name: str, node: Node) -> ProviderSettings:
     url = node["base_url", "baseUrl"]
     kind = node["kind"].choice((*get_args(ProviderKind), *_CLOUD_KEYS), BUILT_IN.get(name, "openai-chat"))
     cloud = kind if kind in _CLOUD_KEYS else None
+    is_deployment = "/deployments/" in url.text("")  # an Azure address that serves only Chat
     if not (name in BUILT_IN or node["kind"] or url):
         node.error(
             f'Fleet has no built-in provider "{name}". Give it a kind and a base_url, '
@@ -143,14 +144,14 @@ def _provider(name: str, node: Node) -> ProviderSettings:
         node.error(f'"{name}" cannot name a provider. Use letters, digits and hyphens.')
     return ProviderSettings(
         name,
-        _cloud_wire(node, cloud) if cloud else kind,
+        _cloud_wire(node, cloud, is_deployment) if cloud else kind,
         node["api_key", "apiKey"].text(),
         (url.text() if name == "ollama" else web_address(url) if url.text() else None) or None,
         node["headers"].text_map(),
         node["max_tokens_field"].choice(("max_tokens", "max_completion_tokens"), None),
-        classifications=node["classifications"].texts() if node["classifications"] else None,
+        classifications=node["classifications"].texts_or(None),
         cloud=cloud,
-        batch=_batch(node["batch"], cloud, node["base_url", "baseUrl"].text("")),
+        batch=_batch(node["batch"], cloud, is_deployment),
         flex=node["flex"].flag(None),
         base_models={
             model: base
@@ -166,7 +167,7 @@ def _provider(name: str, node: Node) -> ProviderSettings:
     )
 
 
-def _batch(node: Node, cloud: Cloud | None, base_url: str) -> BatchSettings | Literal[False] | None:
+def _batch(node: Node, cloud: Cloud | None, is_deployment: bool) -> BatchSettings | Literal[False] | None:
     usual = BatchSettings()
     if not node.is_map and not node.flag(
         False, expected="true, false or a map such as {gather: 30s, poll: 30s}"
@@ -174,7 +175,7 @@ def _batch(node: Node, cloud: Cloud | None, base_url: str) -> BatchSettings | Li
         return False if node else None
     if cloud not in (None, "azure"):
         node.error(f"Anthropic's batch API does not exist on {cloud}. Remove `batch`.")
-    if cloud and "/deployments/" in base_url:
+    if cloud and is_deployment:
         node.error("A deployment's own address has no batch API. Give the resource's address as base_url.")
     if not node.is_map:
         return usual
@@ -183,11 +184,10 @@ def _batch(node: Node, cloud: Cloud | None, base_url: str) -> BatchSettings | Li
     )
 
 
-def _cloud_wire(node: Node, cloud: Cloud) -> ProviderKind:
+def _cloud_wire(node: Node, cloud: Cloud, is_deployment: bool) -> ProviderKind:
     if cloud != "azure":
         return "anthropic"
-    # A deployment's own address serves only Chat.
-    usual = "openai-chat" if "/deployments/" in node["base_url", "baseUrl"].text("") else "openai-responses"
+    usual = "openai-chat" if is_deployment else "openai-responses"
     wire: ProviderKind = node["wire"].choice(("openai-responses", "openai-chat"), usual)
     return wire
 
@@ -243,14 +243,14 @@ def _tenant(node: Node) -> TenantPolicy:
         node["weight"].number(None, least=0.001),
         node["max_concurrency"].whole(None),
         node["max_queued"].whole(None, least=0),
-        node["agents"].texts() if node["agents"] else None,
+        node["agents"].texts_or(None),
         node["anonymize"].flag(None),
     )
 
 
 def _privacy(node: Node, root: Path) -> PrivacySettings:
     usual, model = PrivacySettings(), node["ner_model"].text()
-    detectors = node["detectors"].texts() if node["detectors"] else usual.detectors
+    detectors = node["detectors"].texts_or(usual.detectors)
     return PrivacySettings(
         detectors,
         tuple(map(_region, node["regions"].items())) if node["regions"] else usual.regions,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fleet.core.json_schema import referent
 from fleet.core.plans import CallRequirements, Command, Contract, RejectionDetection, Shape
 from fleet.core.values import Json
 from fleet.project.addresses import workspace_path
@@ -75,15 +76,8 @@ def _json_schema(node: Node) -> dict[str, Json] | None:
 
 
 def _check_references(node: Node, schema: dict[str, Json]) -> None:
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
     for reference in _references(node):
-        try:
-            resolver.lookup(reference.written)
-        except (Unresolvable, ValueError, TypeError, AttributeError):  # the last three: a path through data
+        if referent(reference.written, schema) is None:
             reference.error(
                 f'$ref "{reference.written}" points to nothing in this schema, and Fleet fetches no other. '
                 "Define it under $defs."

@@ -38,7 +38,7 @@ def _link(draft: Draft, child: Target) -> list[str | int]:
     return next((["stages", n] for n, e in entries if child.name == (e["pipeline"] or e["call"]).text()), [])
 
 
-def find_hopeless_contracts(catalog: Catalog) -> None:
+def find_unsatisfiable_contracts(catalog: Catalog) -> None:
     """A contract that requires a tool that its agent lacks can only spend money and fail."""
     for draft in catalog.drafts.values():
         calls = draft.plan.contract.tool_calls if draft.plan.contract else None
@@ -71,10 +71,9 @@ def advise(project: Project) -> None:
             draft.node.at(["provider"]).tell("note", message)
         for message in _unfit_inline_skills(draft):
             draft.node.at(["skills_mode"]).tell("note", message)
-        for lack in filter(
-            None, (project.lacks_for(spec.name) for spec in catalog.toolbox.specs(draft.tools))
-        ):
-            draft.node.at(["tools"]).warn(lack)
+        for spec in catalog.toolbox.specs(draft.tools):
+            if missing := project.missing_setting(spec.name):
+                draft.node.at(["tools"]).warn(missing)
         for message in _unenforced_schemas(project, draft):
             draft.node.at(["contract"]).tell("note", message)
         for message in _unpriced_models(project, draft) if budgeted or name in under_cap else ():
@@ -120,7 +119,7 @@ def _unenforced_schemas(project: Project, draft: Draft) -> Iterator[str]:
         kind = project.providers.settings(provider).kind if project.providers.knows(provider) else "mock"
         if schema is None or kind == "mock":
             continue
-        why = why_unenforceable(schema, OPENAI if kind.startswith(("openai", "azure")) else ANTHROPIC)
+        why = why_unenforceable(schema, OPENAI if kind.startswith("openai") else ANTHROPIC)
         if kind == "openai-chat" and draft.tools:
             why = "on Chat Completions that would keep the model from calling its tools"
         if why:

@@ -19,14 +19,7 @@ from fleet.toolkit.extensions import Function, name_of
 from fleet.toolkit.function import FunctionTool
 from fleet.toolkit.protocol import Tool
 
-_NAMES_TOOLS = (
-    "tools",
-    "approval_for",
-    "required",
-    "required_tools",
-    "counted_tools",
-    "required_tool_groups",
-)
+_TOOL_KEYS = ("tools", "approval_for", "required", "required_tools", "counted_tools", "required_tool_groups")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,19 +100,15 @@ class Documents:
         """Keeps whatever a file could only name, and gives the words that name it."""
         if isinstance(given, Declaration):
             self.add(given)
-            if key == "stages":
-                return (
-                    {"name": given.name, "agent": given.name}
-                    if isinstance(given, Agent)
-                    else {"call": given.name}
-                )
-            return given.name
+            if key == "stages" and isinstance(given, Agent):
+                return {"name": given.name, "agent": given.name}
+            return {"call": given.name} if key == "stages" else given.name
         if key == "stages" and isinstance(given, Mapping):
             return _with_contract(given, f"{owner.name}-{given.get('name')}")
         if key == "contract" and isinstance(given, Mapping):
             self._write(owner, "contract", str(given["name"]), given, given)
             return given["name"]
-        if key in _NAMES_TOOLS and (callable(given) or hasattr(given, "spec")):
+        if key in _TOOL_KEYS and (callable(given) or hasattr(given, "spec")):
             tool = given if hasattr(given, "spec") else FunctionTool(given)
             return _keep("tools", self.tools, tool.spec.name, tool)
         if key == "rules" and callable(given):

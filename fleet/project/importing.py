@@ -84,23 +84,23 @@ class ProjectCode:
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
             importlib.invalidate_caches()
-            self._start_late(importlib.import_module(f"{self._package}.tools"))
+            self._defer_init(importlib.import_module(f"{self._package}.tools"))
         with redirect_stdout(sys.stderr):  # standard output is for results
             return importlib.import_module(f"{self._package}.tools.{file.stem}")
 
-    def _start_late(self, package: ModuleType) -> None:
+    def _defer_init(self, package: ModuleType) -> None:
         """tools/ may be the user's own package, so its __init__.py runs only if a name is asked of it."""
-        starts = (folder / "__init__.py" for folder in (self._tools_dir, self._root / "tools"))
-        start = next((file for file in starts if file.is_file()), None)
+        candidates = (folder / "__init__.py" for folder in (self._tools_dir, self._root / "tools"))
+        init = next((file for file in candidates if file.is_file()), None)
 
         def attribute(name: str) -> object:
             if name.startswith("__") and name != "__all__":
                 raise AttributeError(name)
             del vars(package)["__getattr__"]
-            _Loader(package.__name__, str(start), self._builtins).exec_module(package)
+            _Loader(package.__name__, str(init), self._builtins).exec_module(package)
             return getattr(package, name)
 
-        if start:
+        if init:
             vars(package)["__getattr__"] = attribute
 
     def _import(

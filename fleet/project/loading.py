@@ -33,9 +33,10 @@ from fleet.project.plugins import read_plugins
 from fleet.project.problems import Problem, ProblemLog
 from fleet.project.project import Project
 from fleet.project.prompt import titled
+from fleet.project.python_tools import read_python_tools
 from fleet.project.skills import read_skills
 from fleet.project.syntax import read_text
-from fleet.project.tool_files import note_needs, read_python_tools, read_tool_file
+from fleet.project.tool_files import read_tool_file, require_variables
 from fleet.project.toolbox import Toolbox
 from fleet.project.webhooks import read_integration, read_trigger
 from fleet.providers.directory import Providers
@@ -105,7 +106,7 @@ def with_declared(project: Project, declared: Declaration) -> Project:
         drafts=dict(base.drafts),
     )
     for tool in documents.tools.values():
-        note_needs(tool.spec, [], catalog)
+        require_variables(tool.spec, catalog)
     _read_plans(catalog, _read_declared)
     if errors := [problem for problem in report.problems if problem.severity == "error"]:
         raise Refused("\n".join(map(str, errors)))
@@ -181,7 +182,7 @@ def _read_plans(catalog: Catalog, read_each: Callable[[Catalog, str, Any], dict[
         drafts = read_each(catalog, kind, read)
         catalog.drafts |= {Target(kind, name): draft for name, draft in drafts.items()}
     crosschecks.find_cycles(catalog)
-    crosschecks.find_hopeless_contracts(catalog)
+    crosschecks.find_unsatisfiable_contracts(catalog)
 
 
 def _admit_endpoints(providers: Providers, catalog: Catalog) -> None:

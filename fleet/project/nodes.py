@@ -173,6 +173,10 @@ class Node:
     def texts(self) -> tuple[str, ...]:
         return tuple(text for item in self.items() if (text := item.text()))
 
+    def texts_or(self, default: D) -> tuple[str, ...] | D:
+        """An empty list is a choice, and only an absent one takes the default."""
+        return self.texts() if self else default
+
     def text_map(self) -> dict[str, str]:
         return {key: node.text("") for key, node in self.entries().items()}
 

@@ -115,6 +115,7 @@ class _Entries:
             return self._map(node)
         if node["call"]:
             return self._call(node)
+        node.allow("kind", "description")
         if node["ask"]:
             return self._ask(node)
         return self._wait(node) if node["wait"] else self._stage(node)
@@ -161,7 +162,6 @@ class _Entries:
         return Stage(entry.name, target, entry.condition, ("input", "all_stage_outputs"))
 
     def _ask(self, node: Node) -> Ask:
-        node.allow("kind", "description")
         read_template(node["ask"], after_stages(self._outputs))
         choices, default = node["choices"].texts(), node["default"].text()
         if default is not None and not node["timeout"]:
@@ -172,7 +172,6 @@ class _Entries:
         return Ask(name, question, self._condition(node), choices, node["timeout"].seconds(None), default)
 
     def _wait(self, node: Node) -> Wait:
-        node.allow("kind", "description")
         read_template(node["wait"], after_stages(self._outputs))
         given = node["wait"].text("")
         try:
@@ -211,7 +210,6 @@ class _Entries:
         )
 
     def _stage(self, node: Node) -> Stage:
-        node.allow("kind", "description")
         name, context = self._name(node.need("name")), node["context"]
         include = (item.choice(Include, None) for item in context["include"].items())
         remedy = "Write it as context-packs/NAME.yaml."

@@ -1,6 +1,7 @@
 """Plugins: folders of skills and MCP servers, laid out as Claude Code's are."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from fleet.core.plans import Share
@@ -42,34 +43,18 @@ def _server(plugin: Path, name: str, node: Node, root: Path) -> McpServer:
         reason = "Fleet does not speak MCP over SSE. Use the server's streamable HTTP address, as type http."
         node["type"].warn(reason)
         return McpServer(plugin.name, name, unusable=f"{node['type'].place}: {reason}")
-    if kind != "stdio":
-        url, headers = web_address(node.need("url")), node["headers"].text_map()
-        return McpServer(
-            plugin.name,
-            name,
-            url=url,
-            headers=headers,
-            unusable=node.unusable(),
-            timeout_seconds=seconds,
-            share=share,
+    server = McpServer(plugin.name, name, timeout_seconds=seconds, share=share)
+    if kind == "stdio":
+        command, args = node.need("command").text(""), tuple(item.text("") for item in node["args"].items())
+        # Plugins give their own files' paths both ways: from the plugin, and from the project.
+        from_plugin = any(
+            os.path.lexists(plugin / word) and not os.path.lexists(root / word) for word in (command, *args)
         )
-    command, args = node.need("command").text(""), tuple(item.text("") for item in node["args"].items())
-    # Plugins give their own files' paths both ways: from the plugin, and from the project.
-    beside = any(
-        os.path.lexists(plugin / word) and not os.path.lexists(root / word) for word in (command, *args)
-    )
-    env = node["env"].text_map()
-    return McpServer(
-        plugin.name,
-        name,
-        command,
-        args,
-        env,
-        cwd=plugin if beside else root,
-        unusable=node.unusable(),
-        timeout_seconds=seconds,
-        share=share,
-    )
+        cwd = plugin if from_plugin else root
+        server = replace(server, command=command, args=args, env=node["env"].text_map(), cwd=cwd)
+    else:
+        server = replace(server, url=web_address(node.need("url")), headers=node["headers"].text_map())
+    return replace(server, unusable=node.unusable())
 
 
 def _timeout(node: Node) -> float:

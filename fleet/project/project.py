@@ -102,12 +102,12 @@ class Project:
             for route in agent.routes:
                 self.providers.require(route.provider)
         for spec in (spec for plan in definition.plans for spec in plan.tools):
-            if reason := self.catalog.toolbox.unusable.get(spec.name) or self.lacks_for(spec.name):
+            if reason := self.catalog.toolbox.unusable.get(spec.name) or self.missing_setting(spec.name):
                 raise Refused(reason)
 
-    def lacks_for(self, tool: str) -> str | None:
-        """The setting that a built-in tool needs and does not have."""
-        return self.web.lacks_for(tool) if self.tools.is_built_in(tool) else None
+    def missing_setting(self, tool: str) -> str | None:
+        """Why a built-in tool cannot work with this config.yaml, if it cannot."""
+        return self.web.missing_setting(tool) if self.tools.is_named_only(tool) else None
 
     def code_names(self) -> list[str]:
         """What a definition may name and only a process can have, such as "tool lookup"."""

@@ -14,7 +14,7 @@ def system_prompt(
     """`guidance` is the agent's prompt, skills and invariants; the last two describe what it may start."""
     sections = [
         *guidance,
-        _output_format(agent.contract) if agent.contract else "",
+        _listing("Output format", _demands(agent.contract)) if agent.contract else "",
         *dict.fromkeys(spec.prompt_snippet for spec in agent.tools),  # a file's tools share one snippet
         _listing("Pipelines that you can start", _described(pipelines)) if agent.tools else "",
         _listing("Your subagents", _described(subagents)),
@@ -31,13 +31,9 @@ def _listing(title: str, lines: Iterator[str]) -> str:
     return titled(title, "\n".join(f"- {line}" for line in lines))
 
 
-def _described(pipelines: Mapping[str, str]) -> Iterator[str]:
-    for name, description in pipelines.items():
+def _described(descriptions: Mapping[str, str]) -> Iterator[str]:
+    for name, description in descriptions.items():
         yield f"{name}: {' '.join(description.split())}" if description.strip() else name
-
-
-def _output_format(contract: Contract) -> str:
-    return _listing("Output format", _demands(contract))
 
 
 def _demands(contract: Contract) -> Iterator[str]:

@@ -50,15 +50,12 @@ class SkillSource:
     def description(self) -> str:
         """Its front matter's, or else its first paragraph."""
         paragraphs = (text for text in re.split(r"\n\s*\n|^#.*$", self._body, flags=re.M) if text.strip())
-        return " ".join((self._stated_description() or next(paragraphs, "")).split())[
-            :_DESCRIPTION_CHARACTERS
-        ]
+        description = self._stated_description() or next(paragraphs, "")
+        return " ".join(description.split())[:_DESCRIPTION_CHARACTERS]
 
     @property
     def has_resources(self) -> bool:
-        return (
-            any(path.name != SKILL_FILE for path in self.folder.contents(self.home)) if self.home else False
-        )
+        return self.home is not None and any(p.name != SKILL_FILE for p in self.folder.contents(self.home))
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -92,11 +89,12 @@ class SkillSource:
         return _FRONT_MATTER.sub("", self.text)
 
     def _stated_description(self) -> str:
-        front = _FRONT_MATTER.match(self.text)
+        if not (front := _FRONT_MATTER.match(self.text)):
+            return ""
         try:
-            fields = yaml.load(front[1], yaml.BaseLoader) if front else None
+            fields = yaml.load(front[1], yaml.BaseLoader)
         except yaml.YAMLError:  # published skills often have ": " in an unquoted description
-            line = _DESCRIPTION_LINE.search(front[1]) if front else None
+            line = _DESCRIPTION_LINE.search(front[1])
             return line[1] if line else ""
         stated = fields.get("description") if isinstance(fields, dict) else None
         return stated if isinstance(stated, str) else ""

@@ -1,13 +1,7 @@
-"""tools/NAME.tool.yaml and tools/*.py, into the registry."""
+"""tools/NAME.tool.yaml, into the registry."""
 
-import inspect
 import os
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from collections.abc import Sequence
 
 from fleet.core.plans import OnUnknown, ToolKind, ToolSpec
 from fleet.core.values import Json
@@ -15,19 +9,14 @@ from fleet.errors import Refused
 from fleet.project import variables
 from fleet.project.addresses import http_method
 from fleet.project.catalog import Catalog
-from fleet.project.declarations import Declaration
-from fleet.project.documents import is_same_code
 from fleet.project.expressions import read_path, under
-from fleet.project.importing import ProjectCode
 from fleet.project.nodes import Node
-from fleet.toolkit.extensions import mark_of, name_of
 from fleet.toolkit.names import canonical
 from fleet.toolkit.sources import BuiltinSource, HttpSource, SandboxMode, ShellSource, ToolSource
 
 SPAWNING_TOOLS = ("studio_run", "studio_run-run_pipeline")
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object")
-_FUNCTION_NAME = re.compile(r"\bdef\s+(\w+)")
 
 
 def read_tool_file(name: str, file: Node, catalog: Catalog) -> None:
@@ -108,7 +97,12 @@ def _spec(name: str, command: Node, source: ToolSource | None, snippet: str) -> 
             return node.texts()
         return tuple(filter(None, (item.name_among("parameter", parameters) for item in node.items())))
 
-    dedupe = command["dedupe"]
+    def dedupe(node: Node) -> tuple[str, ...] | None:
+        """None for no check, and no names for all of the arguments."""
+        if node.json() is True:
+            return ()
+        return arguments(node) if node and node.json() is not False else None
+
     usual_seconds = 30 if isinstance(source, ShellSource) else 60
     seconds = command["execute"]["timeout_ms"].milliseconds(usual_seconds)
     spawns = name in SPAWNING_TOOLS and isinstance(source, BuiltinSource)
@@ -121,7 +115,7 @@ def _spec(name: str, command: Node, source: ToolSource | None, snippet: str) -> 
         command["on_unknown"].choice(OnUnknown, None),
         command["approval"].flag(False),
         command["timeout"].seconds(None if spawns else seconds),
-        () if dedupe.json() is True else arguments(dedupe) if dedupe and dedupe.json() is not False else None,
+        dedupe(command["dedupe"]),
         command["rpm"].whole(None),
         command["max_concurrency"].whole(None),
         arguments(command["sensitive"]),
@@ -151,81 +145,15 @@ def _check_variables(spec: ToolSpec, execute: Node, source: ToolSource, catalog:
     texts = (source.url, *source.headers.values()) if isinstance(source, HttpSource) else ()
     catalog.secrets.add_from(execute)
     needed = [name for text in texts for name in variables.unset_in(text)]
-    if reason := note_needs(spec, needed, catalog):
+    if reason := require_variables(spec, catalog, needed):
         execute.tell("note", reason)
 
 
-def note_needs(spec: ToolSpec, others: list[str], catalog: Catalog) -> str | None:
+def require_variables(spec: ToolSpec, catalog: Catalog, others: Sequence[str] = ()) -> str | None:
+    """Mark a tool as unusable if one of its secrets or these others is unset, and say why."""
     catalog.secrets.add_variables(spec.secrets)
     if unset := [name for name in (*spec.secrets, *others) if name not in os.environ]:
         reason = f"Tool {spec.name} needs the environment variable {unset[0]}, which is not set. Export it."
         catalog.toolbox.unusable[spec.name] = reason
         return reason
     return None
-
-
-def read_python_tools(code: ProjectCode, catalog: Catalog) -> None:
-    report, modules = catalog.folder.report, dict(code.scan(catalog.folder))
-    tools = {module.__name__: list(_tools_in(module)) for module in modules.values() if module}
-    for file, module in modules.items():
-        if module is None:
-            with suppress(OSError):
-                functions = _FUNCTION_NAME.findall(file.read_text(errors="replace"))
-                catalog.toolbox.broken.update((file.stem, *functions))
-            continue
-        for tool in tools[module.__name__]:
-            # A tool that this file only imports belongs to the file that defines it.
-            home = getattr(tool, "__module__", "")
-            if home != module.__name__ and tool in tools.get(home, ()):
-                continue
-            try:
-                catalog.toolbox.registry.add(tool, file.stem)
-            except Refused as error:
-                report.add("error", file, _line_of(tool, file), str(error))
-            if reason := note_needs(tool.spec, [], catalog):
-                report.add("note", file, _line_of(tool, file), reason)
-        _collect_extensions(file, module, catalog)
-        for candidate in list(vars(module).values()):
-            if issubclass(type(candidate), Declaration):  # isinstance would touch a lazy proxy
-                catalog.declared.add(candidate)
-    _add_declared_code(catalog)
-
-
-def _add_declared_code(catalog: Catalog) -> None:
-    """A function that a declaration lists needs no decorator."""
-    declared, registry, extensions = catalog.declared, catalog.toolbox.registry, catalog.extensions
-    own = {spec.name for spec in registry.specs()}
-    for name, tool in declared.tools.items():
-        if name not in own:
-            registry.add(tool)
-            note_needs(tool.spec, [], catalog)
-    pairs = [
-        *((name, registry.get(name), tool) for name, tool in declared.tools.items()),
-        *((name, extensions.rules.setdefault(name, rule), rule) for name, rule in declared.rules.items()),
-        *((name, extensions.validators.setdefault(name, f), f) for name, f in declared.validators.items()),
-    ]
-    for name, found, listed in pairs:
-        if not is_same_code(found, listed):
-            message = f'Two different functions are named "{name}", and an agent lists one. Rename it.'
-            catalog.folder.report.add("error", catalog.folder.config_dir / "tools", None, message)
-
-
-def _tools_in(module: ModuleType) -> Iterator[Any]:
-    for candidate in list(vars(module).values()):
-        with suppress(Exception):  # a lazy proxy, such as a web framework's request, raises when touched
-            if not isinstance(candidate, type) and isinstance(getattr(candidate, "spec", None), ToolSpec):
-                yield candidate
-
-
-def _collect_extensions(file: Path, module: ModuleType, catalog: Catalog) -> None:
-    for candidate in list(vars(module).values()):
-        with suppress(Exception):  # a lazy proxy, as above
-            if not catalog.extensions.add(candidate):
-                name, kind = name_of(candidate), mark_of(candidate)
-                message = f'Another file in tools/ also has "{name}" among its {kind}. Rename one.'
-                catalog.folder.report.add("error", file, _line_of(candidate, file), message)
-
-
-def _line_of(function: Any, file: Path) -> int | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code.co_firstlineno if code and code.co_filename == str(file) else None

@@ -65,13 +65,13 @@ class Toolbox:
 
     def is_plan(self, entry: str) -> bool:
         """Whether an allow-list's entry is Fleet's own `plan`, which gives way to anything else of that name."""
-        if entry.strip().removeprefix("tool:").strip() != PLAN.name or PLAN.name in self.broken:
+        if _tool_name(entry) != PLAN.name or PLAN.name in self.broken:
             return False
         return not (self.specs([PLAN.name]) or self.reaches_server(PLAN.name))
 
     def granted(self, node: Node) -> str:
         """An entry of an allow-list, or nothing if it is unknown."""
-        pattern = _normal(node)
+        pattern = _tool_name(node.text(""))
         if not pattern or pattern in self.broken or "${" in pattern:
             return ""
         try:
@@ -91,7 +91,7 @@ class Toolbox:
 
     def matcher(self, node: Node) -> str:
         """A name or glob that picks calls out. One that can match nothing would drop a check in silence."""
-        pattern, names = _normal(node), self.registry.names()
+        pattern, names = _tool_name(node.text("")), self.registry.names()
         if not pattern or "${" in pattern or any(matches(name, [pattern]) for name in (*names, *self.broken)):
             return pattern
         if members := self.specs([pattern]):
@@ -114,7 +114,7 @@ class Toolbox:
         """Like `matchers`, but a tool file's or a plugin's name stands for its tools, as in an allow-list."""
         patterns: list[str] = []
         for item in node.items():
-            name = _normal(item)
+            name = _tool_name(item.text(""))
             is_group = "*" not in name and self.registry.get(name) is None
             members = [spec.name for spec in self.specs([name])] if is_group else []
             served = [name, f"{name}-*"] if is_group and self.reaches_server(name) else []
@@ -122,5 +122,5 @@ class Toolbox:
         return tuple(dict.fromkeys(filter(None, patterns)))
 
 
-def _normal(node: Node) -> str:
-    return canonical(node.text("").strip().removeprefix("tool:").strip())
+def _tool_name(entry: str) -> str:
+    return canonical(entry.strip().removeprefix("tool:").strip())

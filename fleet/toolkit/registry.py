@@ -181,7 +181,7 @@ class Registry:
         name = names.canonical(name)
         return self._tools.get(name) or self._builtins.get(name)
 
-    def is_built_in(self, name: str) -> bool:
+    def is_named_only(self, name: str) -> bool:
         """Whether it is one of `fleet.named_tools`, with no other tool in its place."""
         return name in self._named_only and name not in self._tools
 

@@ -17,7 +17,7 @@ class WebSettings:
     search_url: str | None = None
     search_headers: Mapping[str, str] = field(default_factory=dict)
 
-    def lacks_for(self, tool: str) -> str | None:
+    def missing_setting(self, tool: str) -> str | None:
         if tool == "web-fetch" and not self.hosts:
             return 'web-fetch may reach no host. List some under web.hosts, or "*" for every public one.'
         if tool == "web-search" and not self.search_url:

@@ -48,16 +48,16 @@ async def fetch(url: str, context: ToolContext, whole: bool = False) -> str:
         whole: Give all its text, with sidebars and footers, if the main text lacked what you need.
     """
     from fleet_tools.web_pages import as_text, require_extractor
-    from fleet_tools.web_requests import get, within
+    from fleet_tools.web_requests import get, half_the_timeout
 
     await in_thread(require_extractor)
-    target, how = _parsed(url), ""
-    async with within(context):
+    target, preface = _parsed(url), ""
+    async with half_the_timeout(context):
         for _ in range(MAX_REDIRECTS + 1):
-            response = await get(target, addresses=await _addresses(target, context, how))
+            response = await get(target, addresses=await _addresses(target, context, preface))
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 break
-            target, how = _parsed(response.headers["location"], target), "The page redirects elsewhere. "
+            target, preface = _parsed(response.headers["location"], target), "The page redirects elsewhere. "
         else:
             raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
     if response.status >= 300:
@@ -74,14 +74,14 @@ async def search(query: str, context: ToolContext, limit: int = 8) -> Json:
     """
     from yarl import URL
 
-    from fleet_tools.web_requests import get, within
+    from fleet_tools.web_requests import get, half_the_timeout
 
-    if lack := context.web.lacks_for("web-search"):
-        raise ToolError(lack)
+    if problem := context.web.missing_setting("web-search"):
+        raise ToolError(problem)
     if not (query.strip() and len(query) <= MAX_QUERY_CHARACTERS and limit > 0):
         raise ToolError(f"Give a query of 1 to {MAX_QUERY_CHARACTERS} characters, and a limit above 0.")
     url = URL(context.web.search_url or "").update_query(q=query, format="json")
-    async with within(context):
+    async with half_the_timeout(context):
         response = await get(url, headers=context.web.search_headers)
     if response.status in BUSY_STATUSES:
         raise RetryLater("The search server is busy.", seconds=retry_after(response.headers))
@@ -106,13 +106,15 @@ def _parsed(text: str, base: "URL | None" = None) -> "URL":
     return url
 
 
-async def _addresses(url: "URL", context: ToolContext, how: str) -> list[str]:
+async def _addresses(url: "URL", context: ToolContext, preface: str) -> list[str]:
     """The name is checked before it is looked up, since a lookup would already tell a stranger's server something."""
     host, port = (url.raw_host or "").removesuffix("."), url.port or 0
     for allowed in (context.web.hosts, *(scope.hosts for scope in context.scopes)):
         if allowed is not None and not is_among(allowed, host, port):
             listed = ", ".join(allowed[:50]) or "none"
-            raise ToolError(f"{how}{url.host_port_subcomponent} is not an allowed host. These are: {listed}.")
+            raise ToolError(
+                f"{preface}{url.host_port_subcomponent} is not an allowed host. These are: {listed}."
+            )
     try:
         if ":" in host or _NUMERIC.search(host):  # 127.1 and 0x7f.1 are refused, since readers differ on them
             addresses = [str(ip_address(host))]
@@ -120,9 +122,9 @@ async def _addresses(url: "URL", context: ToolContext, how: str) -> list[str]:
             found = await in_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
             addresses = list(dict.fromkeys(str(place[0]) for *_, place in found))
     except (OSError, ValueError):
-        raise ToolError(f"{how}There is no host {host}, or it cannot be looked up now.") from None
+        raise ToolError(f"{preface}There is no host {host}, or it cannot be looked up now.") from None
     if not all(context.web.permits(address, host, port) for address in addresses):
-        raise ToolError(f"{how}{host} has a private address, which web.private_networks does not list.")
+        raise ToolError(f"{preface}{host} has a private address, which web.private_networks does not list.")
     return addresses
 
 

@@ -49,7 +49,7 @@ class _Pinned(AbstractResolver):
 
 
 @asynccontextmanager
-async def within(context: ToolContext) -> AsyncIterator[None]:
+async def half_the_timeout(context: ToolContext) -> AsyncIterator[None]:
     """A slow site is the model's to give up on. Left to the call's own deadline, it would be tried again."""
     seconds = (context.timeout_seconds or 60) / 2
     try:
