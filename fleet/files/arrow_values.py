@@ -10,6 +10,7 @@ from uuid import UUID
 import pyarrow as pa
 from pyarrow import types
 
+from fleet.core.json_schema import referent
 from fleet.core.values import Json
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
@@ -43,8 +44,7 @@ def type_of_schema(schema: Json, root: Json = None, depth: int = 0) -> pa.DataTy
         return None
     root = root or schema
     if "$ref" in schema:
-        _, _, name = schema["$ref"].rpartition("/")
-        return type_of_schema((root.get("$defs") or root.get("definitions") or {}).get(name), root, depth + 4)
+        return type_of_schema(referent(schema["$ref"], root), root, depth + 4)
     kind = schema.get("type")
     choices = [schema | {"type": each} for each in kind] if isinstance(kind, list) else None
     if choices := choices or schema.get("anyOf") or schema.get("oneOf"):

@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from fleet.core.jobs import Result
+from fleet.core.json_schema import referent
 from fleet.core.values import Json, to_json
 
 _DECIMAL_DIGITS = 38
@@ -119,7 +120,7 @@ class _Types:
             choices = [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else None
             choices = [each for each in choices or schema.get("anyOf", ()) if each not in _nulls(schema)]
             if "$ref" in schema:
-                schema = self.root.get("$defs", {}).get(str(schema["$ref"]).rpartition("/")[2])
+                schema = referent(schema["$ref"], self.root)
             elif len(choices) == 1:
                 schema = choices[0]
             else:

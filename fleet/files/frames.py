@@ -12,6 +12,7 @@ from fleet.errors import Refused
 from fleet.files.frame_columns import Column
 from fleet.jobs.checking import from_python
 
+_SAME_NAME = "Two of the frame's columns have the same name. Rename one."
 _PANDAS_TYPES = {nw.String: "string", nw.Int64: "Int64", nw.Float64: "Float64", nw.Boolean: "boolean"}
 
 
@@ -20,7 +21,7 @@ class Frame:
         self._frame, self.is_series = frame, is_series
         self._labels = {str(label): label for label in frame.columns}  # those of pandas need not be text
         if len(self._labels) < len(frame.columns):
-            raise Refused("Two of the frame's columns have the same name. Rename one.")
+            raise Refused(_SAME_NAME)
 
     @classmethod
     def of(cls, data: object) -> "Frame | None":
@@ -28,7 +29,7 @@ class Frame:
         try:
             found: object = nw.from_native(data, pass_through=True, allow_series=True)
         except DuplicateError:
-            raise Refused("Two of the frame's columns have the same name. Rename one.") from None
+            raise Refused(_SAME_NAME) from None
         if isinstance(found, nw.LazyFrame):
             raise Refused("The frame is lazy, and its rows are needed now. Collect it first.")
         if isinstance(found, nw.Series):

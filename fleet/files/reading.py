@@ -169,8 +169,7 @@ class RowReader:
 
     def __init__(self, options: ReadOptions, *, tabular: bool = False, unit: str = "row") -> None:
         self._options, self._tabular, self._unit = options, tabular, unit
-        named = (options.id_column, options.tenant_column, options.expect, *options.pii_columns)
-        self._picks = any((*named, *options.attach, *options.required_paths))
+        self._picks_columns = bool(options.named_columns or options.required_paths)
         self._ids, self._count = _Ids(), 0
         self._columns: Columns | None = None
 
@@ -187,7 +186,7 @@ class RowReader:
             row = self._columns.job_row(data)
         if fault is None:
             try:
-                if self._picks and not self._tabular:
+                if self._picks_columns and not self._tabular:
                     row = picked_from_object(data, options)
                 job = parse_row(row, options.defaults, number)
                 if options.required_paths and not self._tabular:

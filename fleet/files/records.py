@@ -51,17 +51,16 @@ class ReadOptions:
         paths = {form for path in self.required_paths for form in (path, path.removeprefix("input."))}
         return frozenset(paths | {path.replace("[", ".").split(".")[0] for path in paths})
 
+    @property
+    def named_columns(self) -> list[str]:
+        """Those that an option other than the prompt picks out."""
+        named = (self.id_column, self.tenant_column, self.expect, *self.pii_columns, *self.attach)
+        return [name for name in named if name]
+
     @cached_property
     def expected_columns(self) -> frozenset[str]:
         """Names that give a header away."""
-        picked = (
-            self.id_column,
-            self.tenant_column,
-            self.expect,
-            *self.pii_columns,
-            *self.attach,
-            *self.prompt_columns,
-        )
+        picked = (*self.named_columns, *self.prompt_columns)
         return frozenset({"id", "input", *(field_name(name) for name in picked if name)})
 
 

@@ -38,7 +38,7 @@ class ResultTable:
         gold: str | None = None,
     ) -> None:
         """`output_fields` have columns even if no output has them. `gold` is an input that the metadata holds."""
-        self._spool, self._gold = spool, gold and keep_input and field_name(gold)
+        self._spool, self._gold = spool, field_name(gold) if gold and keep_input else None
         self._fields: dict[str, dict[str, None]] = {"input": {}, "output": dict.fromkeys(output_fields)}
         self._seen: set[Column] = set()
         self._count = 0

@@ -57,7 +57,7 @@ def check_output(out: Path | None, source: Path | None, options: WriteOptions) -
         import_module("fleet.files.parquet")  # which refuses if pyarrow is missing
     if source and out and is_many_files(source) and covers(source, out):
         raise Refused(f"{out} would be one of the jobs in {source} next time. Write the results elsewhere.")
-    target = _status(_STANDARD_OUTPUT if _is_standard_output(out) or out is None else out)
+    target = _status(_STANDARD_OUTPUT if out is None or _is_standard_output(out) else out)
     given = _status(source or _STANDARD_INPUT)
     if target and given and stat.S_ISREG(target.st_mode) and os.path.samestat(target, given):
         raise Refused(f"{out or 'Standard output'} is the file of jobs. Write the results to another file.")

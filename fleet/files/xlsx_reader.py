@@ -40,18 +40,11 @@ from fleet.jobs.checking import TOO_LARGE, listed
 NumberFormat: TypeAlias = Callable[[str], str]
 
 _ALWAYS_ALLOWED_BYTES = 32 * 2**20
+_EXPANDS_TOO_MUCH = f"{EXPANDS_TOO_MUCH} If that is intended, save it as CSV."
 _MOST_TAGS_IN_A_ROW = 500_000
 _NOTES = re.compile(r"\b(notes?|read ?me|about|info|instructions?|cover)\b", re.IGNORECASE)
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ParseError,
-    LookupError,
-    ValueError,
-    OverflowError,
-    RuntimeError,
-)
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_XML_DAMAGE = (ParseError, LookupError, ValueError, OverflowError)
 
 
 def xlsx_rows(source: Source, options: ReadOptions) -> Iterator[RawRow]:
@@ -61,7 +54,7 @@ def xlsx_rows(source: Source, options: ReadOptions) -> Iterator[RawRow]:
             first_line = options.header_row or 1
             rows = (row for row in book.rows(book.sheet(options)) if row.line >= first_line)
             yield from records_of(rows, options, ragged=True)
-    except _DAMAGE:
+    except (*_ZIP_DAMAGE, *_XML_DAMAGE):
         raise UnreadableFile(
             "It is not an xlsx workbook, or is damaged. Save it again as xlsx or CSV."
         ) from None
@@ -81,7 +74,7 @@ class _Workbook:
         # The zip module stops at the size that a part declares, so these figures cannot lie.
         self._room = max(_ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * sum(part.compress_size for part in parts))
         if any(p.file_size > max(_ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * p.compress_size) for p in parts):
-            raise UnreadableFile(f"{EXPANDS_TOO_MUCH} If that is intended, save it as CSV.")
+            raise UnreadableFile(_EXPANDS_TOO_MUCH)
 
         (book,) = self._related("", "officeDocument").values()
         self._epoch = WINDOWS_EPOCH
@@ -147,7 +140,7 @@ class _Workbook:
                     raise UnreadableFile(TOO_LARGE, line)
         self._room -= length + len(cells)  # cells can repeat one shared text without end
         if self._room < 0:
-            raise UnreadableFile(f"{EXPANDS_TOO_MUCH} If that is intended, save it as CSV.")
+            raise UnreadableFile(_EXPANDS_TOO_MUCH)
         return cells, fault
 
     def _value(self, cell: Element) -> str | None:

@@ -18,8 +18,8 @@ from fleet.perform.prompt import opening_messages, texts_of
 from fleet.perform.step import Step
 from fleet.privacy.fairness import LARGE
 from fleet.providers.billing import Terms
+from fleet.toolkit.cloning import clone
 from fleet.toolkit.protocol import ToolError
-from fleet.toolkit.workspace import clone
 
 _CLONE_SECONDS = 900
 

@@ -36,7 +36,6 @@ class FunctionTool(Generic[P, R]):
         self._signature = ToolSignature(name, function)
         self._run = self._run_async if inspect.iscoroutinefunction(function) else self._run_blocking
         self._is_built_in = str(getattr(function, "__module__", "")).startswith("fleet_tools.")
-        dedupe = options.get("dedupe")
         self.spec = ToolSpec(
             name=name,
             description=options.get("description", self._signature.description),
@@ -46,7 +45,7 @@ class FunctionTool(Generic[P, R]):
             on_unknown=options.get("on_unknown"),
             approval=options.get("approval", False),
             timeout_seconds=read["timeout"] if isinstance(timeout, str) else timeout,
-            dedupe=() if dedupe is True else None if dedupe is None or dedupe is False else _names(dedupe),
+            dedupe=_dedupe(options.get("dedupe")),
             rpm=options.get("rpm"),
             max_concurrency=options.get("max_concurrency"),
             sensitive=_names(options.get("sensitive", ())),
@@ -119,6 +118,13 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[ToolOption
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _dedupe(given: bool | Iterable[str] | None) -> tuple[str, ...] | None:
+    """None for no check, and no names for all of the arguments."""
+    if given is None or given is False:
+        return None
+    return () if given is True else _names(given)
 
 
 def _check_argument_names(spec: ToolSpec) -> None:

@@ -67,7 +67,7 @@ class Sandbox:
 def sandbox_problem() -> str | None:
     """Why commands cannot be confined on this machine, or None if they can. Blocks on first use."""
     program = shutil.which("bwrap")
-    return _try_out(program) if program else "bubblewrap (bwrap) is not installed"
+    return _trial_problem(program) if program else "bubblewrap (bwrap) is not installed"
 
 
 def is_confined(mode: SandboxMode) -> bool:
@@ -92,17 +92,17 @@ def prepare(confinement: Confinement, cwd: Path, cleanup: ExitStack) -> Sandbox 
         prefix.append("--share-net")
     for path in confinement.readable:
         prefix += ["--ro-bind", str(path), str(path)]
-    prefix += _covers(confinement.hidden)
+    prefix += _hiding_mounts(confinement.hidden)
     for path in (workspace, *confinement.writable):
         prefix += ["--bind", str(path), str(path)]
-    prefix += _covers((workspace / ".fleet",))
+    prefix += _hiding_mounts((workspace / ".fleet",))
     if confinement.skills:  # last, since they may lie in a folder that is hidden or writable
         prefix += ["--ro-bind", str(confinement.skills), str(confinement.skills)]
     descriptors = []
     for option, descriptor, path in _git_mounts(workspace / ".git", cleanup):
         prefix += [option, str(descriptor), str(path)]
         descriptors.append(descriptor)
-    descriptors.append(_holding(_git_identity(*transfer_environment().items()), cleanup))
+    descriptors.append(_memory_file(_git_identity(*transfer_environment().items()), cleanup))
     prefix += ["--ro-bind-data", str(descriptors[-1]), _GIT_CONFIG, "--chdir", str(cwd.resolve()), "--"]
     env = {"HOME": "/tmp", "TMPDIR": "/tmp", "PATH": search_path, "GIT_CONFIG_SYSTEM": _GIT_CONFIG}
     return Sandbox(prefix, env, descriptors)
@@ -136,7 +136,7 @@ def _git_identity(*environment: tuple[str, str]) -> bytes:
     return os.fsencode(f'[user]\nname = "{quoted["user.name"]}"\nemail = "{quoted["user.email"]}"\n')
 
 
-def _holding(data: bytes, cleanup: ExitStack) -> int:
+def _memory_file(data: bytes, cleanup: ExitStack) -> int:
     """A descriptor from which these bytes can be read."""
     descriptor = os.memfd_create("fleet")
     cleanup.callback(os.close, descriptor)
@@ -144,7 +144,7 @@ def _holding(data: bytes, cleanup: ExitStack) -> int:
     return descriptor
 
 
-def _covers(paths: tuple[Path, ...]) -> Iterator[str]:
+def _hiding_mounts(paths: tuple[Path, ...]) -> Iterator[str]:
     for path in paths:
         if path.exists() and not path.is_symlink():
             yield from ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", os.devnull, str(path))
@@ -191,7 +191,7 @@ def _programs(search_path: str, extra: str) -> tuple[tuple[str, ...], str]:
 
 
 @cache
-def _try_out(program: str) -> str | None:
+def _trial_problem(program: str) -> str | None:
     """Containers and hardened kernels often forbid the namespaces that an installed bubblewrap needs."""
     with tempfile.NamedTemporaryFile() as file:
         mounts = ("--ro-bind", "/", "/", *_SCRATCH, "--ro-bind-fd", str(file.fileno()), "/tmp/file")

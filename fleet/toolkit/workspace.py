@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -18,14 +17,8 @@ from pathlib import Path
 from fleet.core.jobs import Artifact
 from fleet.core.limits import Scope
 from fleet.core.lineage import revision_id
-from fleet.core.plans import Repo
-from fleet.toolkit.commands import run_command
 from fleet.toolkit.globs import Glob
-from fleet.toolkit.protocol import OutcomeUnknown, ToolContext, ToolError, WorkspaceMissing
-from fleet.toolkit.remotes import transfer_environment, without_credentials
-from fleet.toolkit.threads import in_thread
-
-CLONE_SECONDS = 600
+from fleet.toolkit.protocol import ToolContext, ToolError, WorkspaceMissing
 
 # Git runs what .git/config and .git/hooks name, and .fleet holds a project's key and data.
 _RESERVED = frozenset({".git", ".fleet"})
@@ -156,41 +149,6 @@ def find_files(workspace: Path, pattern: str) -> list[Artifact]:
         except (OSError, ValueError):  # a link that leads out or nowhere, or not a regular file
             continue
     return found
-
-
-async def clone(repo: Repo, into: Path) -> None:
-    """Make `into` a clone, whole or not at all. If it is one already, leave it. Raises ToolError."""
-    if (into / ".git").exists():
-        return
-    failure = f"{without_credentials(repo.url)} could not be cloned"
-    into.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=f".{into.name}.", dir=into.parent))
-    branch = [f"--branch={repo.branch}"] if repo.branch else []
-    try:
-        # Hard links would let a command in the workspace rewrite the objects of a local origin.
-        command = [
-            "git",
-            "clone",
-            "--quiet",
-            "--no-hardlinks",
-            *branch,
-            "--",
-            repo.url,
-            str(staging.absolute()),
-        ]
-        done = await run_command(
-            command, cwd=Path.cwd(), timeout_seconds=CLONE_SECONDS, env=transfer_environment()
-        )
-        if done.exit_code:
-            raise ToolError(f"{failure}: {without_credentials(done.stderr.strip())}")
-        staging.replace(into)
-    except OutcomeUnknown:
-        raise ToolError(f"{failure} within {CLONE_SECONDS} s.") from None
-    except OSError as error:
-        if not (into / ".git").exists():
-            raise ToolError(f"{failure} into {into}: {error.strerror}.") from error
-    finally:
-        await in_thread(lambda: shutil.rmtree(staging, ignore_errors=True))
 
 
 def _folder_name(name: str) -> str:

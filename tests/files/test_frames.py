@@ -160,6 +160,13 @@ def test_an_output_with_no_fields_is_one_column_and_json_text_where_no_type_hold
     assert [row["output"] for row in records(extended(make({"a": [1, 2]}), outputs, schema))] == wanted
 
 
+def test_a_field_has_the_type_that_its_reference_leads_to_anywhere_in_the_schema():
+    fields = {"a": {"$ref": "#/definitions/count"}, "b": {"$ref": "#/properties/a"}}
+    schema = {"type": "object", "properties": fields, "definitions": {"count": {"type": "integer"}}}
+    found = extended(pa.table({"text": ["x"]}), [None], schema)
+    assert found.select(["a", "b"]).schema.types == [pa.int64(), pa.int64()]
+
+
 def test_no_column_is_ever_replaced():
     frame = pd.DataFrame({0: ["a"], "label": ["gold"], "cost": [3]})
     found = extended(frame, [{"label": "x", "label_2": "y", "status": "z"}], None)

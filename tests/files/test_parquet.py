@@ -254,6 +254,12 @@ def test_a_value_that_its_type_cannot_hold_widens_the_column(tmp_path, monkeypat
     assert table["x"].to_pylist() == kept
 
 
+def test_a_reference_is_followed_by_its_whole_path(tmp_path):
+    fields = {"a": {"type": "integer"}, "b": {"$ref": "#/properties/a"}}
+    schema = {"type": "object", "properties": fields, "$defs": {"a": {"type": "string"}}}
+    assert written(tmp_path, [{"a": 1, "b": 2}], schema)["b"].to_pylist() == [2]
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     source = tmp_path / "in.parquet"
     pq.write_table(pa.table({"text": [f"{n} " + "x" * 20_000 for n in range(3000)]}), source)

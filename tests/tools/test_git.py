@@ -8,8 +8,8 @@ import pytest
 
 from fleet.core.limits import Scope
 from fleet.core.plans import Repo
+from fleet.toolkit.cloning import clone
 from fleet.toolkit.protocol import ToolError
-from fleet.toolkit.workspace import clone
 from tests.support.commands import confined_or_refused
 
 both_ways = pytest.mark.parametrize("sandbox", ["auto", "off"])

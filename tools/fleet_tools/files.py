@@ -131,8 +131,7 @@ class _Entry:
 
     def read(self) -> bytes:
         with open_file(self.root, self.parts) as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-            if too_large:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise ToolError(f"{self.name} is over {MAX_FILE_BYTES >> 20} MiB. Search it instead.")
             data = file.read()
         if b"\0" in data:

@@ -15,14 +15,8 @@ TRANSFER_SECONDS = 300
 _NOT_A_BRANCH = re.compile(
     r"^$|^[-+/.]|^(HEAD|@)$|^refs/|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$"
 )
-_DIFF = (
-    "diff",
-    "--no-ext-diff",
-    "--no-textconv",
-    "--no-color",
-    "--ignore-submodules=dirty",
-    "--submodule=short",
-)
+_RUNS_NO_PROGRAM = ("--no-ext-diff", "--no-textconv")
+_DIFF = ("diff", *_RUNS_NO_PROGRAM, "--no-color", "--ignore-submodules=dirty", "--submodule=short")
 _CHANGED = (*_DIFF, "--name-only", "--no-renames", "-z")
 _PATHS_ON_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
 _CONFLICTS = ("DD", "AU", "UD", "UA", "DU", "AA", "UU")

@@ -35,7 +35,7 @@ IDLE_SECONDS = 900  # after which a tenant's or a run's own connection is closed
 MAX_PAGES = 100
 
 _KEPT_ERROR_BYTES = 1000
-_TURNED_AWAY = (401, 403, 413, *BUSY_STATUSES, *LOST_STATUSES)
+_RAISED_STATUSES = (401, 403, 413, *BUSY_STATUSES, *LOST_STATUSES)
 # Any other error may have come after the tool had its effect.
 _NOT_BEGUN = (mcp_types.INVALID_REQUEST, mcp_types.METHOD_NOT_FOUND, mcp_types.INVALID_PARAMS)
 # The SDKs give those same codes when they find fault with what a tool has returned.
@@ -50,7 +50,7 @@ _SUPERVISOR = """
 """
 
 
-class _TurnedAway(httpx2.RequestError):
+class _HttpStatusError(httpx2.RequestError):
     """Raised from under the SDK, which would report every HTTP status as the same error."""
 
     def __init__(self, response: httpx2.Response) -> None:
@@ -67,9 +67,8 @@ class McpConnection:
 
     async def list_tools(self) -> dict[str, Tool]:
         session = await self._connected("")
-        if (
-            self.server.share != "worker"
-        ):  # it takes no calls; this leaves a moment for others who are listing
+        if self.server.share != "worker":
+            # This session takes no calls. Closing it a moment later lets others who are listing finish.
             asyncio.get_running_loop().call_soon(session.close)
         return {listed.name: _McpTool(_spec(listed, self.server), self) for listed in session.tools}
 
@@ -156,7 +155,7 @@ class _Session:
         self.problem = "it is not ready yet"
         self.settled = asyncio.Event()  # it is open, or has failed
         self.ending = asyncio.Event()
-        self._last_words = b""
+        self._stderr_tail = b""
         self._calls, self._used_at = 0, time.monotonic()
         self.owner = asyncio.create_task(self._own(), name=f"mcp-{server.label}")
 
@@ -192,7 +191,7 @@ class _Session:
                 self.settled.set()
                 await self._until_unwanted()
         except Exception as error:
-            said = self._last_words.decode(errors="replace").strip()
+            said = self._stderr_tail.decode(errors="replace").strip()
             self.problem = _cause(error) + (f"; it said: {said}" if said else "")
         finally:
             self.ending.set()
@@ -240,22 +239,22 @@ class _Session:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
 
-        def listen() -> None:
+        def read_stderr() -> None:
             with suppress(BlockingIOError):
                 if not (said := os.read(reader, 65536)):
                     loop.remove_reader(reader)
                     self.ending.set()
                 elif not self.client:
-                    self._last_words = (self._last_words + said)[-_KEPT_ERROR_BYTES:]
+                    self._stderr_tail = (self._stderr_tail + said)[-_KEPT_ERROR_BYTES:]
 
-        loop.add_reader(reader, listen)
+        loop.add_reader(reader, read_stderr)
         try:
             with os.fdopen(writer, "w") as errors:
                 async with stdio_client(self._parameters(), errlog=errors) as streams:
                     errors.close()
                     yield streams
         finally:
-            listen()
+            read_stderr()
             loop.remove_reader(reader)
             os.close(reader)
 
@@ -278,17 +277,17 @@ def _as_started_for(context: ToolContext | None, server: McpServer) -> McpServer
 
 
 async def _check_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and response.status_code in _TURNED_AWAY:
-        raise _TurnedAway(response)
+    if response.request.method == "POST" and response.status_code in _RAISED_STATUSES:
+        raise _HttpStatusError(response)
 
 
 def _failure(where: str, cause: BaseException | None) -> Exception:
     """What a call that got no reply means for its effect."""
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return RetryLater(f"{where} cannot be reached.")
-    if isinstance(cause, _TurnedAway) and cause.status in BUSY_STATUSES:
+    if isinstance(cause, _HttpStatusError) and cause.status in BUSY_STATUSES:
         return RetryLater(f"{where} is busy: {cause}.", seconds=cause.seconds)
-    if isinstance(cause, _TurnedAway) and cause.status not in LOST_STATUSES:
+    if isinstance(cause, _HttpStatusError) and cause.status not in LOST_STATUSES:
         return ToolError(f"{where} refused the call: {cause}.")
     return OutcomeUnknown(f"The connection to {where} closed before it answered.")
 
@@ -324,5 +323,5 @@ def _cause(error: BaseException) -> str:
         return f"it did not start within {START_SECONDS} s"
     if isinstance(transport := error.__cause__ or error, httpx2.HTTPError):
         # The library's own text may quote a URL or a header with a key in it.
-        return str(transport) if isinstance(transport, _TurnedAway) else type(transport).__name__
+        return str(transport) if isinstance(transport, _HttpStatusError) else type(transport).__name__
     return str(error).rstrip(".") or type(error).__name__

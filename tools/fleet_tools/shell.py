@@ -43,7 +43,7 @@ def shell_tools(sandbox: SandboxMode) -> list[Tool]:
             command: A script for sh.
         """
         confinement = Confinement(context.workspace, sandbox=sandbox)
-        return _report(await _succeeding(command, {}, context.timeout_seconds, confinement, context))
+        return _report(await _run_or_raise(command, {}, context.timeout_seconds, confinement, context))
 
     return [run]
 
@@ -69,7 +69,7 @@ class _ShellTool:
         self._check_constraints(workspace)
         rendered = render_command(self.source.command, arguments)
         env = rendered.env | ({_CONFIG_VARIABLE: str(self.config_dir)} if self.config_dir else {})
-        done = await _succeeding(
+        done = await _run_or_raise(
             rendered.script, env, self.spec.timeout_seconds, self._confinement(workspace), context
         )
         output = done.stdout.strip()
@@ -100,7 +100,7 @@ class _ShellTool:
         return Confinement(workspace, self.source.network, self.source.sandbox, readable, hidden=hidden)
 
 
-async def _succeeding(
+async def _run_or_raise(
     script: str, env: dict[str, str], seconds: float | None, confinement: Confinement, context: ToolContext
 ) -> Completed:
     """Run it with the call's secrets and the run's skills. If it fails, what it printed is the call's error."""

@@ -73,13 +73,7 @@ async def get(
             while len(body) <= MAX_BYTES and (chunk := await reply.content.read(65536)):
                 body += chunk
             kind = reply.content_type if "content-type" in reply.headers else ""
-            return Response(
-                reply.status,
-                reply.headers,
-                kind,
-                reply.charset,
-                bytes(body[:MAX_BYTES]),
-                len(body) > MAX_BYTES,
-            )
+            is_cut = len(body) > MAX_BYTES
+            return Response(reply.status, reply.headers, kind, reply.charset, bytes(body[:MAX_BYTES]), is_cut)
     except (aiohttp.ClientError, ValueError) as error:  # whose text may quote a key in the URL or a header
         raise ToolError(f"{url.host} could not be read ({type(error).__name__}).") from None
