@@ -1,7 +1,9 @@
-"""The three kinds of panel that the dashboards are made of, and the shapes of query that they share."""
+"""The three kinds of panel that the dashboards are made of, and the filters that every dashboard has."""
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import count
+from string import ascii_uppercase
 from typing import Any
 
 from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
@@ -32,30 +34,6 @@ DEPLOYS = (
     'max by (kind, name, definition) (fleet_definition_offered{name=~"$agent"}) '
     "unless max by (kind, name, definition) (last_over_time(fleet_definition_offered[10m] offset 1m))"
 )
-
-
-def rate(series: str, by: str = "") -> str:
-    return f"{_sum(by)}(rate({series}[$__rate_interval]))"
-
-
-def total(series: str, by: str = "") -> str:
-    """Over the dashboard's whole time range."""
-    return f"{_sum(by)}(increase({series}[$__range]))"
-
-
-def share(part: str, whole: str) -> str:
-    """A part that has never been counted is 0, and not missing."""
-    return f"({part} or 0 * {whole}) / {whole}"
-
-
-def quantile(fraction: float, histogram: str, by: str = "", *, only: str = "") -> str:
-    buckets = f"{histogram}_bucket{{{only}}}" if only else f"{histogram}_bucket"
-    return f"histogram_quantile({fraction}, {rate(buckets, f'le, {by}' if by else 'le')})"
-
-
-def gauge(series: str, by: str = "") -> str:
-    """Every `fleet serve` reports the whole fleet, so their figures must not be added together."""
-    return f"{_sum(by)}(max without (instance, job, pod) ({series}))"
 
 
 def number(
@@ -93,7 +71,7 @@ def graph(
         common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI).sort(options.SortOrder.DESCENDING)
     )
     panel = timeseries.Panel().title(title).description(description).unit(unit).datasource(_SOURCE)
-    for letter, (name, query) in zip("ABCD", queries.items(), strict=False):
+    for letter, (name, query) in zip(ascii_uppercase, queries.items(), strict=False):
         panel.with_target(_query(query, name, letter).range().exemplar("histogram_quantile" in query))
     legend.placement(options.LegendPlacement.BOTTOM)
     return panel.span(span).height(8).min(0).fill_opacity(10).legend(legend).tooltip(tooltip)
@@ -141,7 +119,7 @@ def board(uid: str, title: str, description: str, rows: Mapping[str, Sequence[Pa
         )
         built.with_variable(variable.multi(True).include_all(True).all_value(".*"))
     built.annotation(_Deploys())
-    ids = iter(range(1, 1000))
+    ids = count(1)
     for heading, panels in rows.items():
         built.with_row(dashboard.Row(heading).id(next(ids)))
         for panel in panels:
@@ -172,10 +150,6 @@ def _filtered(selector: re.Match[str]) -> str:
             f'{label}=~"${variable}"' for start, label in labels.items() if re.match(start, selector[1])
         ]
     return f"fleet_{selector[1]}" + (f"{{{', '.join(matchers)}}}" if matchers else "")
-
-
-def _sum(by: str) -> str:
-    return f"sum by ({by}) " if by else "sum"
 
 
 def _query(expression: str, legend: str, letter: str) -> prometheus.Dataquery:
