@@ -131,6 +131,23 @@ async def test_a_page_is_decoded_as_a_browser_would(call, site, kind, body):
     assert "Déjà “vu”" in await call("web-fetch", url=site.serve("/", body, content_type=kind))
 
 
+async def test_a_declared_encoding_means_what_it_means_to_a_browser(call, site):
+    for charset, head, text, encoding in [
+        ("gb2312", "", "朱镕基", "gbk"),
+        ("shift_jis", "", "①髙橋", "cp932"),
+        ("euc-kr", "", "똠방", "cp949"),
+        ("windows-874", "", "สวัสดี", "cp874"),
+        ("utf-16", "", "Déjà", "utf-16-le"),
+        ("punycode", "", "Déjà", "utf-8"),
+        ("", '<meta charset="utf-16">', "Déjà", "utf-8"),
+        ("none", '<meta charset = "windows-1251">', "Привет", "cp1251"),
+        ("", '<?xml version="1.0" encoding="windows-1251"?>', "Привет", "cp1251"),
+    ]:
+        body = f"{head}<p>{text}</p>".encode(encoding)
+        url = site.serve("/", body, content_type=f"text/html; charset={charset}")
+        assert (await call("web-fetch", url=url)).endswith(f"\n{text}")
+
+
 async def test_what_cannot_be_read_is_an_error_that_says_why(call, site):
     call.context["timeout_seconds"] = 20
     for url, why in {

@@ -1,6 +1,5 @@
 """A fetched page as text."""
 
-import codecs
 import logging
 import re
 import warnings
@@ -19,7 +18,10 @@ _MOST_ELEMENTS = 10_000  # past which finding the main text takes seconds, and a
 _MOST_OTHER_LINKS = 100
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.*|application/(?:.*\+)?(?:json|xml|yaml|javascript|x-ndjson)")
-_DECLARED_CHARSET = re.compile(rb"""<meta[^<>]{0,200}charset=["']?([\w-]+)""", re.IGNORECASE)
+# A declaration that can be found as ASCII is wrong if it says UTF-16.
+_DECLARED_CHARSET = re.compile(
+    rb"""<(?:meta[^<>]{0,200}charset|\?xml[^<>]{0,40}encoding)\s*=\s*["']?(?!utf-16|unicode)([\w-]+)""", re.I
+)
 _OPENS_AS_HTML = re.compile(r"\s*<(?:!doctype html|html)", re.IGNORECASE)
 
 
@@ -28,8 +30,9 @@ def require_extractor() -> None:
     warnings.filterwarnings("ignore", "SOCKS support in urllib3")  # for its own downloader, which is not used
     try:
         import trafilatura  # noqa: F401
+        import webencodings  # type: ignore[import-untyped]  # noqa: F401
     except ImportError:
-        raise ToolError("web-fetch needs a package on the workers: pip install 'turnfleet[web]'") from None
+        raise ToolError("web-fetch needs packages on the workers: pip install 'turnfleet[web]'") from None
     logging.getLogger("trafilatura").setLevel(logging.CRITICAL)  # it would log URLs and pieces of pages
 
 
@@ -52,15 +55,15 @@ def as_text(page: Response, url: URL, whole: bool) -> str:
 
 
 def _decoded(page: Response) -> str:
-    in_page = _DECLARED_CHARSET.search(page.body[:2048])
-    encoding = None
-    with suppress(LookupError, ValueError):
-        declared = page.charset or (in_page[1].decode() if in_page else "")
-        b"a".decode(declared, "replace")  # refuses one that is unknown, or is not for text
-        encoding = codecs.lookup(declared).name
-    if encoding in ("iso8859-1", "ascii"):  # as browsers read them
-        encoding = "cp1252"
-    return "".join(decode_pieces(iter([page.body]), encoding, lambda *_: None)).replace(UNDECODED, "\ufffd")
+    """Declared names are read as browsers read them: a page that says gb2312 or latin1 means more than that."""
+    import webencodings
+
+    encoding = webencodings.lookup(page.charset or "")
+    if encoding is None and (in_page := _DECLARED_CHARSET.search(page.body[:2048])):
+        encoding = webencodings.lookup(in_page[1].decode())
+    if encoding:
+        return str(webencodings.decode(page.body, encoding)[0])
+    return "".join(decode_pieces(iter([page.body]), None, lambda *_: None)).replace(UNDECODED, "\ufffd")
 
 
 def _extracted(html: str, url: URL, whole: bool) -> tuple[str | None, str]:
@@ -90,11 +93,8 @@ def _spell_out_markup(tree: Any) -> None:
         if re.match(r"[-−+]?\d", raised.text_content()):
             raised.text = f"^{raised.text or ''}"
     for struck in tree.iter("del", "s", "strike"):
-        struck.tag, struck.text, struck.tail = (
-            "span",
-            f"[struck out: {struck.text or ''}",
-            f"]{struck.tail or ''}",
-        )
+        struck.tag = "span"
+        struck.text, struck.tail = f"[struck out: {struck.text or ''}", f"]{struck.tail or ''}"
     for folded in tree.iter("details", "summary"):
         folded.tag = "div" if folded.tag == "details" else "p"
 
