@@ -16,6 +16,11 @@ from tests.support.history import OUTBOX
 
 WAKEUPS = "fleet:celery:default"
 JOBS_IN_A_ROUND = 1600
+KINDS = (  # methods of Faults
+    *("kill_in_a_call", "kill_in_a_tool", "freeze", "freeze_in_a_summary", "kill_redis"),
+    *("lose_replies", "cut_connections", "delete_messages", "double_messages"),
+    *("kill_history", "retry_in_a_move", "outage", "lose_creates"),
+)
 # A run in which one of these never happened has proved nothing about it.
 REQUIRED = (
     *(
@@ -28,11 +33,12 @@ REQUIRED = (
     ),
     *("deleted message", "doubled message", *model.FAILURES, "empty budget", "unknown outcome", "question"),
     *("history kill", "retry in a move", "open breaker", "lost create"),
+    *("freeze in a summary", "cache hit", "batch at its cap", "tree at its cap"),
 )
 
 
 class Faults:
-    def __init__(self, rig, proxy, crew, model, seed, caused, wait, insist):
+    def __init__(self, rig, proxy, crew, model, jobs, seed, caused, wait, insist):
         """`wait(condition)` keeps the fleet going until the condition holds or the work runs out.
 
         `insist(condition, what)` does so whether or not there is work.
@@ -40,17 +46,16 @@ class Faults:
         self._rig, self._proxy, self._crew, self._model = rig, proxy, crew, model
         self._dice, self._caused, self._wait = random.Random(seed), caused, wait
         self.retried = []  # jobs
+        self._batch_of = {job.name: job.batch for root in jobs for job in (root, *root.children)}
         self._insist, self._frozen, self._redis_back_at = insist, [], 0
 
-    def schedule(self, jobs):
+    def schedule(self, rounds):
         """Rounds of every kind, each in an order of its own."""
-        kinds = [
-            *(self.kill_in_a_call, self.kill_in_a_tool, self.freeze, self.freeze, self.kill_redis),
-            *(self.lose_replies, self.cut_connections, self.delete_messages, self.double_messages),
-            *(self.kill_history, self.retry_in_a_move, self.outage, self.lose_creates),
-        ]
-        rounds = range(max(1, jobs // JOBS_IN_A_ROUND))
-        return [fault for _ in rounds for fault in self._dice.sample(kinds, len(kinds))]
+        return [getattr(self, name) for _ in range(rounds) for name in self._dice.sample(KINDS, len(KINDS))]
+
+    def loses_holds(self, fault):
+        """Whether it aims at the settling of calls, which is when a cap is hardest to keep."""
+        return fault in (self.kill_in_a_call, self.kill_redis, self.lose_replies)
 
     @property
     def are_over(self):
@@ -78,17 +83,20 @@ class Faults:
         trap.unlink(missing_ok=True)
 
     @contextmanager
-    def freeze(self):
-        with self._ambush(lambda member, _: self._crew.freeze(member)) as struck:
+    def freeze(self, kind="freeze past a lease", step=None):
+        with self._ambush(lambda member, _: self._crew.freeze(member), step) as struck:
             yield
-        self._frozen += [self._stay_frozen(member, job, self._dice.uniform(0, 2)) for member, job in struck]
+        self._frozen += [self._stay_frozen(kind, *victim, self._dice.uniform(0, 2)) for victim in struck]
 
-    def _stay_frozen(self, member, job, seconds_more):
+    def freeze_in_a_summary(self):
+        return self.freeze("freeze in a summary", "summary")
+
+    def _stay_frozen(self, kind, member, job, seconds_more):
         """Until another worker has taken over the job whose reply waits unread in this one's socket."""
         give_up_at = time.monotonic() + 10 * LEASE_SECONDS
         while self._model.last_caller[job] == member.name and time.monotonic() < give_up_at:
             yield True
-        self._caused["freeze past a lease"] += self._model.last_caller[job] != member.name
+        self._caused[kind] += self._model.last_caller[job] != member.name
         wake_at = time.monotonic() + seconds_more
         while time.monotonic() < wake_at:
             yield True
@@ -153,17 +161,32 @@ class Faults:
     @contextmanager
     def retry_in_a_move(self):
         """A job fails, and is retried and ends again while a worker is writing its failure to history."""
-        client, self._model.refusal = self._rig.client, []
+        self._model.refusal = []
         yield
-        failed, *_ = self._insist(lambda: list(client.runs(status="failed")), "a job to fail")
-        self.retried.append(failed.id)
-        self._model.refusal = None
+        [job] = self._insist(lambda: self._model.refusal, "a job to be refused")
+        # On a busy machine its failure may have moved already, and then it is made to fail again.
+        self._caused["retry in a move"] += any(self._retry_while_moving(job, left) for left in (3, 2, 1, 0))
+
+    def _retry_while_moving(self, job, chances_left):
+        client, has_moved = self._rig.client, self._rig.has_moved
+        root = self._insist(lambda: self._failed_run(job), "the job to fail").run_id
+        self.retried.append(job)
         with self._writes_held() as is_writing:
-            self._insist(lambda: self._is_taken(failed.run_id) and is_writing(), "its move to begin")
-            was_moving = not self._rig.has_moved(failed.run_id)
-            self._insist(lambda: client.retry(failed.run_id) >= 0, "the retry")
-            self._insist(lambda: client.get(failed.run_id).status().ok, "the job to end again")
-        self._caused["retry in a move"] += was_moving
+            self._insist(
+                lambda: has_moved(root) or (self._is_taken(root) and is_writing()), "its move to begin"
+            )
+            if not has_moved(root):
+                self._model.refusal = None
+                self._insist(lambda: client.retry(root) >= 0, "the retry")
+                return self._insist(lambda: client.get(root).status().ok, "the job to end again")
+        if not chances_left:
+            self._model.refusal = None
+        self._insist(lambda: client.retry(root) >= 0, "the retry")
+        return False
+
+    def _failed_run(self, job):
+        runs = self._rig.client.runs(batch=self._batch_of[job], status="failed")
+        return next((run for run in list(runs) if run.id == job), None)
 
     def _is_taken(self, root):
         """By a worker, for history. That is otherwise due some seconds after it ends."""
@@ -213,11 +236,13 @@ class Faults:
             time.sleep(0.05)
 
     @contextmanager
-    def _ambush(self, strike):
-        """Strikes while the provider has one of the next few calls in hand."""
-        struck, spared = [], iter(range(self._dice.randrange(20)))
+    def _ambush(self, strike, only_step=None):
+        """Strikes while the provider has one of the next few calls in hand, or the very next of that step."""
+        struck, spared = [], iter(range(0 if only_step else self._dice.randrange(20)))
 
-        def spring(worker, job):
+        def spring(worker, job, step):
+            if only_step not in (None, step) or job not in self._batch_of:
+                return
             if not struck and next(spared, None) is None and (member := self._crew.up.get(worker)):
                 strike(member, job)
                 struck.append((member, job))

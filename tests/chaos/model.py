@@ -10,7 +10,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import count
 
-from tests.chaos.workload import CHILDREN, MAX_TOKENS
+from tests.chaos.workload import CHILDREN, MAX_TOKENS, WINDOW_BYTES
+from tests.support.long_reading import is_summary
 from tests.support.provider_server import Answer
 
 MARK = re.compile(r"#[0-9a-f]{12}")
@@ -23,22 +24,33 @@ FAILURES = {
     "cut stream": {"fault": "cut"},
 }
 CALLS_BETWEEN_FAILURES = 10, 70
+_TASK = re.compile(r"^([jq][\d/]+)(?: (\S+))?", re.MULTILINE)
+# A reader says this in each round. The window has room for one, and only a summary can shorten a model's own words.
+_MUSING = "Let me see. " * (WINDOW_BYTES // 2 // 12)
 
 
 def read(seen):
-    """The worker, the job, the step, and the job's address as the model is shown it."""
+    """The worker, the job or question, the step, and the job's address as the model is shown it."""
     key = (seen.headers.get("X-Api-Key") or seen.headers["Authorization"]) if seen.headers else "key-of-all"
-    asked = max(n for n, entry in enumerate(seen.entries) if (entry.role, entry.kind) == ("user", "text"))
-    job, address, *_ = seen.entries[asked].text.split()
-    step = "answer" if seen.entries[-1].kind == "result" else "plan"
-    return key.partition("key-of-")[2], job, step, address
+    texts = (entry.text for entry in reversed(seen.entries) if (entry.role, entry.kind) == ("user", "text"))
+    job, address = next(filter(None, map(_TASK.search, texts))).groups()
+    return key.partition("key-of-")[2], job, _step(seen), address
+
+
+def _step(seen):
+    if not seen.tools:
+        return "summary" if is_summary(seen) else "answer"
+    if seen.entries[-1].kind != "result":
+        return "plan"
+    has_more_to_read = "read" in seen.tools and not any("act again" in entry.text for entry in seen.entries)
+    return "plan again" if has_more_to_read else "answer"
 
 
 class Model:
     def __init__(self, seed, caused: Counter):
-        self.marks = {}  # by the id of the request
+        self.calls = {}  # by the id of the request: its worker, job and step, and its reply's mark
         self.last_caller = {}  # by job
-        self.ambush = None  # is given the worker and job of each call before the reply
+        self.ambush = None  # is given the worker, job and step of each call before the reply
         self.is_down = False
         self.refusal = None  # [job] refuses that job's last call, and [] that of the next job to come
         self._dice, self._caused, self._numbers = random.Random(seed), caused, count()
@@ -46,10 +58,16 @@ class Model:
 
     def __call__(self, seen):
         worker, job, step, address = read(seen)
-        mark = self.marks[id(seen)] = f"#{next(self._numbers):012x}"
+        mark = f"#{next(self._numbers):012x}"
+        self.calls[id(seen)] = worker, job, step, mark
         self.last_caller[job] = worker
         if step == "answer":
-            answer = Answer(f"{job} {address} {mark}")
+            answer = Answer(" ".join(filter(None, (job, address, mark))))
+        elif step == "summary":
+            answer = Answer(f"I have read about {address} {mark}")
+        elif "read" in seen.tools:
+            arguments = {"job": job, "to": address, "mark": mark, "step": step.replace("plan", "act")}
+            answer = Answer(_MUSING, [("read", arguments)], thinking=None)  # which would fill the window too
         elif seen.tools == ["studio_run"]:
             inputs = [f"{job}/{n} {address} {mark}" for n in range(1, CHILDREN + 1)]
             answer = Answer(tool_calls=[("studio_run", {"pipeline": "post", "inputs": inputs})])
@@ -69,7 +87,7 @@ class Model:
         if failure := self._failure(seen, job):
             return replace(answer, output_tokens=MAX_TOKENS, **failure)
         if ambush := self.ambush:
-            ambush(worker, job)
+            ambush(worker, job, step)
         return replace(answer, output_tokens=tokens, delay=self._dice.uniform(0.02, 0.15))
 
     def _failure(self, seen, job):

@@ -54,7 +54,9 @@ MUTANTS = {
 def mutate(name, folder):
     """Makes the copy, and returns the environment in which a worker runs it."""
     copy = folder.resolve() / "fleet"
-    shutil.copytree(Path(fleet.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(fleet.__file__).parent, copy
+    )  # with its bytecode, or every worker would compile it all
     for file, guard, replacement in MUTANTS[name].edits:
         source = (copy / file).read_text()
         if source.count(guard) != 1:

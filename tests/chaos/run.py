@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import redis
 
@@ -12,7 +13,7 @@ import fleet
 from fleet.store.past import open_history
 from tests.chaos import crew, workload
 from tests.chaos.evidence import gather
-from tests.chaos.faults import REQUIRED, Faults
+from tests.chaos.faults import JOBS_IN_A_ROUND, KINDS, REQUIRED, Faults
 from tests.chaos.judge import Judge
 from tests.chaos.model import Model
 from tests.chaos.mutants import mutate
@@ -25,6 +26,7 @@ from tests.support.postgres import running_postgres
 SHARE_OF_REPLIES_LOST = 0.002
 AWAY = fleet.Unavailable, redis.ConnectionError
 PATIENCE_SECONDS = 60  # with no job ending
+STARTING_SECONDS = 300  # for workers, whose imports can take minutes on a busy machine
 KEEP_EVERY_WRITE = ("--auto-aof-rewrite-percentage", "0")  # so that all of them are searched for leaks
 
 
@@ -49,7 +51,9 @@ class Verdict:
 
 class Chaos:
     def __init__(self, rig, proxy, collector, seed, jobs, worker_env):
-        workload.write_project(rig)
+        self._rounds = max(1, jobs // JOBS_IN_A_ROUND)
+        self._jobs, self._unfinished = workload.mixed_jobs(jobs, waves=1 + self._rounds * len(KINDS)), {}
+        workload.write_project(rig, self._jobs)
         rig.with_store(open_history)  # which makes its tables
         self.rig, self.collector, self.caused = rig, collector, Counter()
         self.accepted, self.batches, self.mishaps = [], [], []
@@ -61,22 +65,23 @@ class Chaos:
         self.crew = crew.Crew(rig, {"FLEET_REDIS_URL": proxy.url} | tracing | worker_env)
         self.on_call = OnCall(rig, self.crew, jobs, self.caused)
         waits = self._while_there_is_work, self._until
-        self.faults = Faults(rig, proxy, self.crew, self.model, seed, self.caused, *waits)
-        self._jobs, self._unfinished = workload.mixed_jobs(jobs), {}
+        self.faults = Faults(rig, proxy, self.crew, self.model, self._jobs, seed, self.caused, *waits)
 
     def run(self):
-        faults = [nullcontext, *self.faults.schedule(len(self._jobs))]
-        edges = [len(self._jobs) * n // len(faults) for n in range(len(faults) + 1)]
+        faults = [nullcontext, *self.faults.schedule(self._rounds)]
+        waves = [list(wave) for _, wave in groupby(self._jobs, lambda job: job.batch)]
         try:
-            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to start")
-            for fault, start, end in zip(faults, edges, edges[1:], strict=False):
+            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to start", STARTING_SECONDS)
+            for fault, wave in zip(faults, waves, strict=True):
                 # One worker is always left standing.
-                self._until(lambda: self._backlog <= edges[1] and len(self.crew.up) > 1, "a wave to pass")
+                self._until(
+                    lambda: self._backlog <= len(waves[0]) and len(self.crew.up) > 1, "a wave to pass"
+                )
                 self.crew.scrape()
                 with fault():
-                    self._submit(self._jobs[start:end])
+                    self._submit(wave, is_capped=self.faults.loses_holds(fault))
             self._until(lambda: not self._backlog and self.faults.are_over, "the last jobs")
-            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to come back")
+            self._until(lambda: len(self.crew.up) == crew.SIZE, "the workers to come back", STARTING_SECONDS)
             self._until(lambda: not self.rig.redis.client.exists("fleet:outbox:traces"), "the last spans")
             self._until(lambda: not self.rig.redis.client.exists(OUTBOX), "the last trees to move")
             self._until(lambda: not self.rig.strays(), "the fleet to come to rest", seconds=10)
@@ -88,11 +93,10 @@ class Chaos:
     def _backlog(self):
         return sum(self._unfinished.values())
 
-    def _submit(self, wave):
+    def _submit(self, wave, is_capped):
         """Like any producer, it sends the same rows again until it hears that they were accepted."""
-        batch = f"wave-{len(self.batches)}"
-        rows = [job.row for job in wave]
-        submit = partial(self.rig.client.submit_batch, rows, tenant=workload.TENANT, batch=batch)
+        batch = wave[0].batch
+        submit = partial(self.on_call.submit, batch, [job.row for job in wave], is_capped=is_capped)
         self._until(submit, f"{batch} to be accepted")
         self.accepted += wave
         self.batches.append(batch)
@@ -122,13 +126,13 @@ class Chaos:
     def _look(self):
         statuses = [self.rig.client.status(batch) for batch, left in self._unfinished.items() if left]
         self._unfinished = {s["batch"]: s["queued"] + s["running"] + s["waiting"] for s in statuses}
-        self.on_call.attend([message for status in statuses for message in status["messages"]])
+        self.on_call.attend(statuses)
 
 
 def run_chaos(folder, seed, jobs, without=None):
     worker_env = mutate(without, folder / "mutant") if without else {}
     with (
-        OtlpReceiver() as collector,
+        OtlpReceiver(decodes=False) as collector,
         running_postgres() as postgres,
         HistoryRig(
             folder,
@@ -143,11 +147,10 @@ def run_chaos(folder, seed, jobs, without=None):
         chaos.run()
         evidence = gather(chaos)
     judge = Judge(evidence)
-    verdict = Verdict(
-        chaos.caused + Counter({"lost reply": proxy.dropped}), judge.findings(), judge.excused()
-    )
+    caused = chaos.caused + judge.witnessed() + Counter({"lost reply": proxy.dropped})
+    verdict = Verdict(caused, judge.findings(), judge.excused())
     if not verdict.passed:
-        records = (*evidence.budgets, *evidence.freezes, *sorted(evidence.tries, key=lambda one: one.time))
+        records = (*evidence.caps.items(), *evidence.freezes, *judge.tries, *evidence.endings)
         (folder / "evidence.txt").write_text("".join(f"{record}\n" for record in records))
         lines = (f"{promise}: {line}\n" for promise, found in verdict.findings.items() for line in found)
         (folder / "findings.txt").write_text("".join(lines))

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos.driver import FEWEST_JOBS, seeds
+from tests.chaos.driver import FEWEST_JOBS, seeds, summary
 from tests.chaos.faults import REQUIRED
 from tests.chaos.mutants import MUTANTS, Mutant, mutate
 from tests.chaos.run import Verdict, run_chaos
@@ -34,6 +34,11 @@ def test_a_mutant_whose_guard_has_moved_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(MUTANTS, "stale", Mutant("budget", [("errors.py", "no such line", "")]))
     with pytest.raises(LookupError, match="Update the mutant stale"):
         mutate("stale", tmp_path)
+
+
+def test_the_summary_gives_the_range_of_each_count():
+    runs = [{"Redis kill": 6, "question": 1200}, {"Redis kill": 6, "question": 980}]
+    assert list(summary(10_000, runs))[2:] == ["| Redis kill | 6 |", "| question | 980 to 1,200 |"]
 
 
 def test_seeds_are_given_singly_or_as_ranges():

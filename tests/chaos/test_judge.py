@@ -1,51 +1,95 @@
 """The judge is given the evidence of a flawless run, with one thing wrong at a time."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from tests.chaos.crew import Freeze
 from tests.chaos.evidence import Ending, Evidence, Try
-from tests.chaos.judge import Judge
-from tests.chaos.workload import mixed_jobs
+from tests.chaos.judge import READERS_VIEW, Judge
+from tests.chaos.workload import TREE_CAP_NANOS, mixed_jobs
 
 BOSS, FIRST_TURN, SECOND_TURN, CHARGER, PLAIN = "j0", "j1", "j2", "j3", "j5"
+READER, CAPPED = "j9", "j10"
+PAYER, NEIGHBOURS, SERVED, ADDRESSED = "j14", "j15", "j18", "j34"  # which all ask q0
+ACME, WAVE = "tenant acme", "batch wave-0"
 JOURNAL = ["Submitted", "ModelCalled", "ToolCalled", "ModelCalled", "Finished"]
 NANOS = 100  # a call
 
 
 @pytest.fixture
 def evidence():
-    jobs, tries, endings, history = mixed_jobs(6), [], [], {}
+    named = {job.name: job for job in mixed_jobs(40)}
+    jobs = [named[name] for name in (READER, CAPPED, PAYER, NEIGHBOURS, SERVED, ADDRESSED)] + mixed_jobs(6)
+    tries, endings, history, replies, spent = [], [], {}, {}, Counter()
 
-    def step(job, name, *shown, **more):
-        tries.append(Try(len(tries) + 1, "w1", job.name, name, f"#{len(tries):012x}", shown, **more))
-        return tries[-1].mark
+    def step(job, name, *shown):
+        """Returns its mark."""
+        more = {"address": job.address, "key": job.name} if name.startswith("act") else {"nanos": NANOS}
+        who, mark = job.question or job.name, f"#{len(tries):012x}"
+        tries.append(Try(len(tries) + 1, "w1", who, name, mark, shown, **more))
+        spent.update(dict.fromkeys(job.accounts, tries[-1].nanos))
+        return mark
 
     def run(job, *before):
-        plan = step(job, "plan", *before, nanos=NANOS)
-        acts = [run(child, plan)[-1] for child in job.children]
-        acts = acts or [step(job, "act", plan, address=job.address, key=job.name)]
-        return *before, plan, *acts, step(job, "answer", *before, plan, *acts, nanos=NANOS)
+        plan = step(job, "plan", *before)
+        acts = [run(child, plan)[-1] for child in job.children] or [step(job, "act", plan)]
+        return *before, plan, *acts, step(job, "answer", *before, plan, *acts)
+
+    def read(job):
+        marks = {}
+        for name in job.steps:
+            shown = READERS_VIEW.get(name, [name.replace("act", "plan")])
+            marks[name] = step(job, name, *map(marks.get, shown))
+        return marks["answer"]
+
+    def reply(job):
+        if job.tool == "read":
+            return read(job)
+        if job.question:
+            asked = job.tenant, job.input
+            return replies.get(asked) or replies.setdefault(asked, step(job, "answer"))
+        history[job.session or job.name] = marks = run(job, *history.get(job.session, ()))
+        return marks[-1]
 
     for job in jobs:
-        marks = history[job.session or job.name] = run(job, *history.get(job.session, ()))
-        cost = 2 * NANOS * (1 + len(job.children))
-        endings.append(Ending(job.name, "succeeded", f"{job.name} {job.address} {marks[-1]}", cost))
-    names, spent = {one.job for one in tries}, sum(one.nanos for one in tries)
+        if job.is_capped:  # its first child ends, and there is no money for more
+            mark = run(job.children[0], step(job, "plan"))[-1]
+            unheard = [Ending(job.children[0].name, "succeeded", mark, 2 * NANOS)]
+            endings.append(Ending(job.name, "failed", "No money", 3 * NANOS, stop_reason="max_cost"))
+        else:
+            text = f"{job.input} {reply(job)}"
+            endings.append(Ending(job.name, "succeeded", text, spent[f"tree {job.name}"]))
+    names = {job.name for job in jobs} | {one.job for one in tries} - {"q0"}
     return Evidence(
         jobs,
         tries,
         endings,
-        budgets=[(0, spent)],
+        caps={ACME: [(0, spent[ACME])]},
         repeats=[],
         freezes=[],
         places={"requests": [b"<EMAIL_1>"], "traces": [b"chat"]},
         spans=dict.fromkeys(names, 1),
-        journals={name: list(JOURNAL) for name in names},
-        spent=spent,
-        unconfirmed=0,
+        journals={name: JOURNAL[:-1] * (1 + (name == READER)) + JOURNAL[-1:] for name in names},
+        accounts={name: (nanos, 0) for name, nanos in spent.items() if not name.startswith("tree")},
+        unheard=unheard,
     )
+
+
+def ending_of(evidence, job):
+    return next(ending for ending in evidence.endings if ending.job == job)
+
+
+def end_otherwise(evidence, job, **changes):
+    ending = ending_of(evidence, job)
+    evidence.endings[evidence.endings.index(ending)] = replace(ending, **changes)
+
+
+def charge(evidence, nanos, unconfirmed=0, accounts=(ACME, WAVE)):
+    for account in accounts:
+        before = evidence.accounts[account]
+        evidence.accounts[account] = before[0] + nanos, before[1] + unconfirmed
 
 
 def find(evidence, job, step):
@@ -74,6 +118,7 @@ def verdict(evidence):
 
 def test_a_flawless_run_has_no_findings(evidence):
     assert verdict(evidence) == {}
+    assert Judge(evidence).witnessed() == {"cache hit": 1, "tree at its cap": 1}
 
 
 def test_a_job_with_no_result_or_two_is_found(evidence):
@@ -100,7 +145,8 @@ def test_an_ending_that_was_not_traced_once_is_found(evidence, spans):
 
 
 @pytest.mark.parametrize(
-    ("job", "step"), [(PLAIN, "plan"), (BOSS, "plan"), (CHARGER, "act"), (FIRST_TURN, "answer")]
+    ("job", "step"),
+    [(PLAIN, "plan"), (BOSS, "plan"), (CHARGER, "act"), (FIRST_TURN, "answer"), (READER, "summary")],
 )
 def test_a_step_may_run_again_before_its_commit_and_not_after(evidence, job, step):
     early = try_again(evidence, job, step, -0.5)
@@ -184,21 +230,114 @@ def test_a_parent_that_misses_a_childs_result_is_found(evidence):
     assert verdict(evidence)["history"][0].startswith("j0's answer step was shown")
 
 
-def test_a_budget_that_was_passed_before_its_top_up_is_found(evidence):
-    evidence.budgets = [(0, NANOS), (2.5, evidence.spent)]
+@pytest.mark.parametrize(
+    "view",
+    [
+        ("plan", "act", "plan again", "act again"),
+        ("plan again", "act again"),
+        ("summary",),
+        ("summary", "act again"),
+        ("summary", "plan", "act", "plan again", "act again"),
+    ],
+    ids=["not compacted", "no summary", "no latest round", "a result without its call", "nothing dropped"],
+)
+def test_any_view_but_the_summary_and_the_latest_round_is_found(evidence, view):
+    alter(evidence, READER, "answer", shown=tuple(find(evidence, READER, step).mark for step in view))
+    assert verdict(evidence)["history"][0].startswith("j9's answer step was shown")
+
+
+def test_a_summary_that_was_not_shown_what_it_stands_for_is_found(evidence):
+    alter(evidence, READER, "summary", shown=(find(evidence, READER, "plan").mark,))
+    assert list(verdict(evidence)) == ["history"]
+
+
+def test_a_summary_with_no_hold_or_committed_twice_is_found(evidence):
+    evidence.journals[READER].remove("ModelCalled")
+    evidence.journals[READER][1:1] = ["ModelAnswered"] * 5
+    assert verdict(evidence) == {
+        "committed steps": [
+            "j9 committed 5 of ModelAnswered",
+            "j9 made 4 calls, and its journal has 3 of ModelCalled",
+        ]
+    }
+
+
+def test_a_summary_that_was_not_charged_is_found(evidence):
+    end_otherwise(evidence, READER, nanos=3 * NANOS)
+    assert verdict(evidence)["books"][0] == "j9 reports 300 nanos, and its replies were billed 400"
+
+
+def test_a_hit_that_was_charged_is_found(evidence):
+    end_otherwise(evidence, SERVED, nanos=NANOS)
+    assert verdict(evidence)["books"][0] == "j14 reports 100 nanos, and its replies were billed 0"
+
+
+def test_a_hit_that_the_provider_never_gave_is_found(evidence):
+    end_otherwise(evidence, SERVED, text="q0 #ffffffffffff")
+    assert verdict(evidence) == {
+        "ends once": ["j18 is succeeded, with: q0 #ffffffffffff"],
+        "cache": ["j18 of acme has a reply that nobody paid for"],
+    }
+
+
+def test_a_hit_from_another_tenant_is_found(evidence):
+    end_otherwise(evidence, SERVED, text=ending_of(evidence, NEIGHBOURS).text)
+    assert verdict(evidence) == {"cache": ["j18 of acme has a reply that globex paid for"]}
+
+
+def test_a_hit_with_another_jobs_address_is_found(evidence):
+    end_otherwise(evidence, SERVED, text=ending_of(evidence, ADDRESSED).text)
+    [finding] = verdict(evidence)["ends once"]
+    assert finding.startswith("j18 is succeeded, with: q0 planted34@example.com")
+
+
+@pytest.mark.parametrize(("submitted", "found"), [(99, []), (101, ["cache"])])
+def test_a_question_is_paid_for_again_only_if_it_was_asked_before_the_answer(evidence, submitted, found):
+    evidence.tries.append(Try(102, "w2", "q0", "answer", "#ffffffffffff", nanos=NANOS))
+    evidence.caps = {}
+    charge(evidence, NANOS)
+    end_otherwise(evidence, PAYER, time=100)
+    end_otherwise(evidence, SERVED, text="q0 #ffffffffffff", nanos=NANOS, submitted=submitted)
+    assert list(verdict(evidence)) == found
+
+
+@pytest.mark.parametrize("account", [ACME, WAVE])
+def test_a_cap_that_was_passed_before_it_was_raised_is_found(evidence, account):
+    evidence.caps[account] = [(0, NANOS), (3.5, evidence.accounts[account][0])]
     assert list(verdict(evidence)) == ["budget"]
-    evidence.budgets[0] = (0, 2 * NANOS)
+    evidence.caps[account][0] = (0, 2 * NANOS)
     assert verdict(evidence) == {}
 
 
-def test_a_billed_call_must_be_in_the_account_as_unconfirmed(evidence):
-    evidence.tries[-1] = replace(try_again(evidence, PLAIN, "plan", -0.5), nanos=NANOS)
-    evidence.budgets = [(0, 2 * evidence.spent)]
+def test_a_tree_that_passed_its_cap_through_a_childs_lost_call_is_found(evidence):
+    evidence.caps = {}
+    evidence.tries[-1] = replace(try_again(evidence, "j10/1", "plan", -0.5), nanos=TREE_CAP_NANOS)
+    charge(evidence, TREE_CAP_NANOS, unconfirmed=TREE_CAP_NANOS)
+    assert verdict(evidence) == {"budget": ["The provider billed tree j10 $0.3200 against a cap of $0.3200"]}
+
+
+def test_a_capped_tree_that_ends_for_another_reason_is_found(evidence):
+    end_otherwise(evidence, CAPPED, stop_reason="crashed")
+    assert verdict(evidence) == {"ends once": ["j10 is failed, with: No money"]}
+
+
+@pytest.mark.parametrize("job", [PLAIN, "q0"])
+def test_a_billed_call_must_be_in_the_accounts_as_unconfirmed(evidence, job):
+    evidence.tries.append(
+        Try(0.5, "w2", job, "answer" if job == "q0" else "plan", "#ffffffffffff", nanos=NANOS)
+    )
+    evidence.journals[PLAIN].insert(1, "ModelCalled")
+    evidence.caps = {}
     assert list(verdict(evidence)) == ["books"]
-    evidence.spent += NANOS
+    charge(evidence, NANOS)
     assert list(verdict(evidence)) == ["books"]
-    evidence.unconfirmed += NANOS
+    charge(evidence, 0, unconfirmed=NANOS)
     assert verdict(evidence) == {}
+
+
+def test_a_call_that_its_batch_was_not_charged_for_is_found(evidence):
+    charge(evidence, -NANOS, accounts=[WAVE])
+    assert [line.split()[1] for line in verdict(evidence)["books"]] == ["batch", "batch"]
 
 
 def test_a_cost_put_on_the_wrong_job_is_found(evidence):

@@ -26,14 +26,19 @@ def charge(job: str, to: str, mark: str, context: fleet.ToolContext) -> str:
     return _act(job, to, mark, context)
 
 
-def _act(job, to, mark, context):
+@fleet.tool(repeatable=True)
+def read(job: str, to: str, mark: str, step: str, context: fleet.ToolContext) -> str:
+    """Reads a customer's file."""
+    return _act(job, to, mark, context, step)
+
+
+def _act(job, to, mark, context, step="act"):
     """It takes a while on both sides of the effect, so that a fault can fall on either."""
     time.sleep(0.01)
     receipt = f"#{secrets.token_hex(6)}"
     with Path("effects.log").open("a") as log:
-        print(
-            time.time(), os.environ["CHAOS_WORKER"], job, receipt, mark, to, context.idempotency_key, file=log
-        )
+        worker, key = os.environ["CHAOS_WORKER"], context.idempotency_key
+        log.write(f"{time.time()},{worker},{job},{step},{receipt},{mark},{to},{key}\n")
     time.sleep(0.01)
     return f"Done: {receipt} with a copy to copy.{to}"
 

@@ -24,7 +24,16 @@ _READ_AT_IMPORT = (
     "OTEL_PROPAGATORS",
 )  # a process that changes such a variable cannot be a fork
 _forking = multiprocessing.get_context("forkserver")
-_forking.set_forkserver_preload(["tests.support.preloaded"])
+_PRELOADED = ["tests.support.preloaded"]
+_forking.set_forkserver_preload(_PRELOADED)
+_forks_outside_tests = False
+
+
+def fork_outside_tests(*modules):
+    """For a program that starts many workers. Each fork imports that program again, so name what it imports."""
+    global _forks_outside_tests
+    _forks_outside_tests = True
+    _forking.set_forkserver_preload([*_PRELOADED, *modules])
 
 
 def launch(arguments, *, cwd, env, stdin=os.devnull, stdout, stderr):
@@ -33,7 +42,8 @@ def launch(arguments, *, cwd, env, stdin=os.devnull, stdout, stderr):
     for path in (stdout, stderr):
         Path(path).write_bytes(b"")
     changed = {name for name, _ in env.items() ^ os.environ.items()}
-    if "PYTEST_CURRENT_TEST" in os.environ and not any(name.startswith(_READ_AT_IMPORT) for name in changed):
+    may_fork = _forks_outside_tests or "PYTEST_CURRENT_TEST" in os.environ
+    if may_fork and not any(name.startswith(_READ_AT_IMPORT) for name in changed):
         return _Fork(arguments, cwd, env, (stdin, stdout, stderr))
     with Path(stdin).open("rb") as given, Path(stdout).open("ab") as out, Path(stderr).open("ab") as err:
         return subprocess.Popen(arguments, cwd=cwd, env=env, stdin=given, stdout=out, stderr=err)

@@ -10,7 +10,7 @@ The connection that the reply was on is lost with it.
 import asyncio
 import random
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import uvloop
 
@@ -21,12 +21,13 @@ class LossyProxy:
         self.drop_rate, self.dropped = drop_rate, 0
         self._redis_port, self._random = port, random.Random(seed)
         self.doomed = []  # for each of these byte strings, the next command that has it loses its reply
-        self._connections, self._losing, self._flowing = set(), set(), asyncio.Event()
-        self._flowing.set()
+        self._ends, self._connecting, self._is_stalled = set(), set(), False
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="lossy-proxy", daemon=True)
         self._thread.start()
-        self._server = self._do(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024))
+        self._server = self._do(
+            self._loop.create_server(lambda: _ClientEnd(self), "127.0.0.1", 0, backlog=1024)
+        )
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
@@ -46,58 +47,91 @@ class LossyProxy:
     @contextmanager
     def stalled(self):
         """Nothing more is passed on, in either direction, until the block ends."""
-        self._loop.call_soon_threadsafe(self._flowing.clear)
+        self._do(self._stall(True))
         try:
             yield
         finally:
-            self._loop.call_soon_threadsafe(self._flowing.set)
+            self._do(self._stall(False))
 
     def _do(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
 
+    async def _stall(self, is_stalled):
+        self._is_stalled = is_stalled
+        for end in list(self._ends):
+            end.flush()
+
     async def _cut(self):
-        for writer in self._connections:
-            writer.close()
-        return len(self._connections) // 2
+        ends = [end for end in self._ends if not end.transport.is_closing()]
+        for end in ends:
+            end.transport.close()
+        return len(ends) // 2
 
     async def _close(self):
         self._server.close()
+        await asyncio.gather(*self._connecting)
         await self._cut()
-        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
-    async def _serve(self, from_client, to_client):
+
+class _End(asyncio.Protocol):
+    """One socket of a connection. What it receives goes to the other."""
+
+    def __init__(self, proxy, other=None):
+        self.proxy, self.other, self.transport, self._waiting = proxy, other, None, []
+
+    def connection_made(self, transport):
+        self.transport = transport
+        self.proxy._ends.add(self)
+
+    def connection_lost(self, _):
+        self.proxy._ends.discard(self)
+        if self.other:
+            self.other.transport.close()
+
+    def data_received(self, data):
+        self._waiting.append(data)
+        self.flush()
+
+    def flush(self):
+        if self._waiting and self.other and not self.proxy._is_stalled:
+            data, self._waiting = b"".join(self._waiting), []
+            if self.other.transport.is_closing() or self.intercepts(data):
+                self.transport.close()
+            else:
+                self.other.transport.write(data)
+
+
+class _ClientEnd(_End):
+    is_doomed = False
+
+    def connection_made(self, transport):
+        super().connection_made(transport)
+        connecting = asyncio.create_task(self._connect())
+        self.proxy._connecting.add(connecting)
+        connecting.add_done_callback(self.proxy._connecting.discard)
+
+    async def _connect(self):
+        proxy = self.proxy
         try:
-            from_redis, to_redis = await asyncio.open_connection("127.0.0.1", self._redis_port)
+            _, self.other = await proxy._loop.create_connection(
+                lambda: _RedisEnd(proxy, self), "127.0.0.1", proxy._redis_port
+            )
         except OSError:
-            to_client.close()
+            self.transport.close()
             return
-        ends = {to_client, to_redis}
-        self._connections |= ends
-        if not self._server.is_serving():
-            to_redis.close()
-        await asyncio.gather(
-            self._pass_on(from_client, to_redis, lambda command: self._aim(command, to_client)),
-            self._pass_on(from_redis, to_client, lambda _: self._loses(to_client)),
-        )
-        self._connections -= ends
-        self._losing -= ends
+        self.flush()
+        if self.transport.is_closing():
+            self.other.transport.close()
 
-    def _aim(self, command, to_client):
-        if self.doomed and self.doomed[-1] in command:
-            self.doomed.pop()
-            self._losing.add(to_client)
+    def intercepts(self, command):
+        if self.proxy.doomed and self.proxy.doomed[-1] in command:
+            self.proxy.doomed.pop()
+            self.is_doomed = True
+        return False
 
-    def _loses(self, to_client):
-        lost = to_client in self._losing or self._random.random() < self.drop_rate
-        self.dropped += lost
+
+class _RedisEnd(_End):
+    def intercepts(self, _reply):
+        lost = self.other.is_doomed or self.proxy._random.random() < self.proxy.drop_rate
+        self.proxy.dropped += lost
         return lost
-
-    async def _pass_on(self, reader, writer, intercepts):
-        with suppress(OSError):
-            while data := await reader.read(65536):
-                await self._flowing.wait()
-                if writer.is_closing() or intercepts(data):
-                    break
-                writer.write(data)
-                await writer.drain()
-        writer.close()

@@ -38,7 +38,8 @@ class Received:
         return self.name.partition(" ")[0]
 
 
-def decode(body):
+def decode(body, named=""):
+    """Its spans, or those whose names begin so."""
     return [
         Received(
             span.name,
@@ -55,6 +56,7 @@ def decode(body):
         for group in ExportTraceServiceRequest.FromString(body).resource_spans
         for scope in group.scope_spans
         for span in scope.spans
+        if span.name.startswith(named)
     ]
 
 
@@ -72,13 +74,13 @@ def _value(value):
 class OtlpReceiver(ThreadingHTTPServer):
     """Set `status` to make it refuse. It keeps only what it accepts."""
 
-    def __init__(self, status=200, tls=None):
-        """`tls` is a server's SSLContext."""
+    def __init__(self, status=200, tls=None, decodes=True):
+        """`tls` is a server's SSLContext. Unless it `decodes`, it has only `bodies`, and no `spans`."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self._scheme = "https" if tls else "http"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.status = status
+        self.status, self.decodes = status, decodes
         self.spans = []
         self.bodies = []
         self.requests = []  # the path and headers of each, refused or not
@@ -138,7 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
         status = receiver.status if self.headers["Content-Type"] == "application/x-protobuf" else 415
         if status == 200:
             receiver.bodies.append(body)
-            receiver.spans.extend(decode(body))
+            receiver.spans.extend(decode(body) if receiver.decodes else ())
         receiver.requests.append((self.path, self.headers))
         self.send_response(status)
         self.send_header("Content-Length", "0")

@@ -136,7 +136,8 @@ class BatchApis:
             raise Failure(kind, f"Scripted error: {kind}.")
 
     def _find(self, request):
-        found = (batch for batch in self.all if batch.id == request.match_info["id"] and not batch.is_deleted)
+        wanted = request.match_info["id"]
+        found = (batch for batch in reversed(self.all) if batch.id == wanted and not batch.is_deleted)
         return next(found, None) or Failure.missing()
 
     def _is_full(self, count):
