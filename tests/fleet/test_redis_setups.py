@@ -10,6 +10,7 @@ from fleet.errors import Refused
 from fleet.store.address import Address
 from fleet.store.connection import Store
 from fleet.store.server_binary import find_server
+from tests.support.programs import program
 from tests.support.provider_server import Answer
 from tests.support.redis_server import RedisServer, free_port, until
 from tests.support.rig import Rig
@@ -19,7 +20,7 @@ ACL = ("fleet", "on", ">p@ss/word", "~fleet:*", "allchannels", "+@all", "-@admin
 
 def self_signed(folder):
     key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet-test"]
+    request = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet-test"]
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([*request, *names], check=True, capture_output=True)
     return key, certificate

@@ -2,9 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -244,7 +244,7 @@ mount -o remount,size=100m .fleet && "$@"
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
+@pytest.mark.skipif(not shutil.which("unshare"), reason="needs a mount namespace")
 def test_a_full_disk_is_named_at_once_and_loses_nothing(tmp_path):
     with Rig(tmp_path, embedded=True) as rig:
         rig.provider.script = lambda seen: "word " * 20_000

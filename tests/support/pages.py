@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from tests.support.programs import program
 from tests.support.rig import FLEET
 
 
@@ -16,7 +17,8 @@ def run_page(page, folder):
     blocks = re.findall(r"^```(sh|text)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
     script = "".join(text if kind == "sh" else "echo; echo ==NEXT==\n" for kind, text in blocks) + "wait\n"
     env = {name: text for name, text in os.environ.items() if not name.startswith(("FLEET_", "OTEL_"))}
-    env["PATH"] = f"{Path(FLEET).parent}{os.pathsep}{env['PATH']}"
+    tools = [str(Path(program(name)).parent) for name in ("curl", "jq") if f"{name} " in script]
+    env["PATH"] = os.pathsep.join([str(Path(FLEET).parent), env["PATH"], *tools])
     with TemporaryFile("a+") as printed:
         streams = {"stdin": subprocess.DEVNULL, "stdout": printed, "stderr": printed}
         shell = subprocess.Popen(

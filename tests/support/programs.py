@@ -43,7 +43,10 @@ def _run(name, *command, cwd=None):
 
 def _unpack_from_apt(name, prefix):
     """With package lists of its own, so that the system's are neither needed nor changed."""
-    assert shutil.which("apt-get"), f"Put {name} on PATH. Without apt it cannot be installed for you."
+    if not shutil.which("apt-get"):
+        import pytest
+
+        pytest.skip(f"Put {name} on PATH. Without apt it cannot be installed for you.")
     work = prefix / "apt"
     (work / "partial").mkdir(parents=True)
     own = ("-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}")

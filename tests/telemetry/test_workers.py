@@ -113,10 +113,10 @@ def test_for_a_mixed_batch_on_two_workers_spans_and_counters_equal_the_journals(
     )
     assert "<EMAIL_" in told and "run.finished" in told and "lovelace" not in told
 
-    promtool("check", "metrics", stdin=texts[0])
     open_metrics = get(workers[0].port, "/metrics", Accept="application/openmetrics-text; version=1.0.0")[1]
     exemplars = set(re.findall(r'# \{trace_id="(\w+)"\}', open_metrics))
     assert exemplars and exemplars <= {span.trace for span in spans}
+    promtool("check", "metrics", stdin=texts[0])
 
 
 def test_after_a_killed_worker_a_collector_outage_and_a_retry_the_spans_are_complete(tmp_path, receiver):
