@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from fleet.core.decoding import decode
 from fleet.core.lineage import Briefing
 from fleet.core.plans import Pack
 from fleet.perform.context import Context
@@ -40,7 +41,7 @@ def _read_files(workspace: Path, packs_folder: Path, briefing: Briefing) -> dict
         if file.is_file() and not file.is_symlink() and file.stat().st_size <= room:
             data = file.read_bytes()
             if b"\0" not in data:
-                files[path], room = data.decode(errors="replace"), room - len(data)
+                files[path], room = _text(data), room - len(data)
     return files
 
 
@@ -49,4 +50,13 @@ def _pack_files(folder: Path, pack: Pack) -> Iterator[tuple[str, str]]:
         found = find_files(folder, pattern)
         if not found:
             raise FileNotFoundError(f"Context pack {pack.name} lists {pattern}, which is not in {folder}.")
-        yield from ((file.path, (folder / file.path).read_text(errors="replace")) for file in found)
+        yield from ((file.path, _text((folder / file.path).read_bytes())) for file in found)
+
+
+def _text(data: bytes) -> str:
+    """A damaged byte costs one character, and not the stage."""
+    try:
+        text, _ = decode(data)
+    except UnicodeDecodeError:
+        text = data.decode(errors="replace")
+    return text.replace("\r\n", "\n")

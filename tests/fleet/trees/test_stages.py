@@ -24,6 +24,10 @@ def test_a_pack_gives_its_texts_and_files_and_a_missing_file_is_named(rig):
     assert rig.prompts("write") == [
         "## Tone\nDry.\n\n## From the workspace\nnotes/style.md\nBe brief.\n\n## Input\n\nINPUT"
     ]
+    for encoding in ("utf-16", "cp1252"):
+        (rig.project / "notes/style.md").write_text("Soyez brève, même après le café.", encoding)
+        assert rig.run(encoding, pipeline="p").ok
+        assert "\nSoyez brève, même après le café.\n" in rig.prompts("write")[-1]
     (rig.project / "notes/style.md").unlink()
     assert "Context pack house lists notes/style.md" in rig.run("INPUT", pipeline="p").error
 
