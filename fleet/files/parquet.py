@@ -13,7 +13,7 @@ try:
     import pyarrow as pa
     import pyarrow.parquet as pq
 except ImportError:
-    raise Refused("Parquet needs pyarrow. Install it with: pip install 'turnfleet[parquet]'") from None
+    raise Refused("Parquet needs pyarrow. In your clone of Fleet: pip install '.[parquet]'") from None
 
 from fleet.core.suggestions import quoted
 from fleet.core.values import Json, as_text, to_json, well_formed

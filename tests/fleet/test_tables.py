@@ -33,6 +33,13 @@ TOOLS = '''
             log.write(f"{context.input}\\n")
         return "refunded"
 '''
+HOOK = """
+    import fleet
+
+    @fleet.hook("before_model")
+    def hint(event):
+        return f"Hint: {event.input['gold']}"
+"""
 A, B = "A: {{text}}", "B: {{text}}"
 _names, broken = count(1), set()
 
@@ -133,6 +140,18 @@ def test_a_changed_column_is_not_free_where_a_tool_could_have_read_it(rig):
     rig.cli("run", file, "--agent", "refunder", "--prompt", A)
     rig.cli("run", table(rig, 1, file, gold=lambda n: "other"), "--agent", "refunder", "--prompt", A)
     assert (rig.project / "refunds.log").read_text().count(file) == 2
+
+
+def test_a_changed_column_is_not_free_where_a_hook_could_have_read_it(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.write("tools/hints.py", HOOK)
+        rig.worker()
+        for gold in ("first", "second"):
+            rig.cli("run", table(rig, 1, "hooked.csv", gold=lambda _, gold=gold: gold), "--prompt", A)
+        assert [re.findall(r"Hint: (\w+)", r.raw.decode()) for r in rig.asked("hooked")] == [
+            ["first"],
+            ["second"],
+        ]
 
 
 def test_more_samples_pay_only_for_those_that_are_new(rig):

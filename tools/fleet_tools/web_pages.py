@@ -32,7 +32,9 @@ def require_extractor() -> None:
         import trafilatura  # noqa: F401
         import webencodings  # type: ignore[import-untyped]  # noqa: F401
     except ImportError:
-        raise ToolError("web-fetch needs packages on the workers: pip install 'turnfleet[web]'") from None
+        raise ToolError(
+            "web-fetch needs packages on the workers. In your clone of Fleet: pip install '.[web]'"
+        ) from None
     logging.getLogger("trafilatura").setLevel(logging.CRITICAL)  # it would log URLs and pieces of pages
 
 

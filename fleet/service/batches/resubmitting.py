@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from fleet.core.differences import differences, in_words
-from fleet.core.events import Entry, Finished, Submitted
+from fleet.core.events import Allowed, Entry, Finished, Submitted
 from fleet.core.jobs import Job
 from fleet.core.plans import Agent, Hooks, Plan
 from fleet.core.pricing import USUAL
@@ -19,7 +19,7 @@ from fleet.store.batches import BatchRecord, batch_runs
 from fleet.store.codec import serialise
 from fleet.store.connection import Store
 from fleet.store.definitions import short_hash
-from fleet.store.journals import read_snapshots
+from fleet.store.journals import read_journal, read_snapshots
 from fleet.store.runs import CHUNK
 from fleet.store.submissions import NewRun
 
@@ -107,11 +107,21 @@ class Corrections:
                     follows[index] = submitted.job, self._earlier[key]
         earlier = await read_snapshots(self._store, [run_id for _, run_id in follows.values()])
         for (index, (job, _)), row in zip(follows.items(), earlier, strict=True):
-            if row and row.result.ok and not row.record.forgotten:
+            if (
+                row
+                and row.result.ok
+                and not row.record.forgotten
+                and not await self._was_hooked(row.record.id)
+            ):
                 run, self.count = runs[index], self.count + 1
                 ending = Finished(replace(row.result, run_id=run.id, metadata=job.metadata), reused=True)
                 entries = (*run.entries, codec.encode_entry(Entry(ending, self._store.about_now_ms(), 0)))
                 runs[index] = NewRun(run.id, run.placement._replace(reused=True), entries)
+
+    async def _was_hooked(self, run_id: str) -> bool:
+        """A `before_model` hook is given the whole row. It is no part of a definition, so only the journal tells."""
+        events = (entry.event for entry in await read_journal(self._store, run_id))
+        return any(isinstance(event, Allowed) and event.by == "before_model" for event in events)
 
     def _what_is_read(self, job: Job, definition: str | None) -> bytes | None:
         plan = self._plans.get(definition or "")
