@@ -118,6 +118,7 @@ class Park:
     until_ms: int | None = None
     note: str | None = None
     cancel_children: bool = False
+    fails_fast: bool = False  # a child's failure stops the rest; a store knows that from their pace
     give_up_ms: int | None = None  # its provider batch is cancelled, and waited for until this time
 
 

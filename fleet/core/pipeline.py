@@ -262,7 +262,7 @@ class _Walk:
         if spawn:
             raise _Stop(replace(spawn, pace=pace))
         if len(ended) < len(numbers):
-            raise _Stop(children.WAIT_FOR_CHILDREN)
+            raise _Stop(replace(children.WAIT_FOR_CHILDREN, fails_fast=pace.on_failure is not None))
         self.newest_child = max([self.newest_child, *numbers.values()])
         return ended
 

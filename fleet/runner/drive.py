@@ -201,15 +201,15 @@ class LocalDrive:
 
     async def _wait(self, park: Park) -> Standstill | None:
         if park.reason == "waiting_children":
-            return await self._drive_children(cancel=park.cancel_children)
+            return await self._drive_children(park)
         if question := self.run.question:
             return await self._ask(question)
         assert park.until_ms is not None
         await asyncio.sleep(min((park.until_ms - self.now_ms()) / 1000, _STOP_POLL_SECONDS))
         return None
 
-    async def _drive_children(self, *, cancel: bool) -> Standstill | None:
-        family = self.run.family
+    async def _drive_children(self, park: Park) -> Standstill | None:
+        family, cancel = self.run.family, park.cancel_children
         for number in [n for n in range(1, family.size + 1) if n not in family.ended]:
             child = self._child(child_id(self.run.id, number))
             if cancel and not child.run.result:
@@ -219,6 +219,7 @@ class LocalDrive:
             finished = self._tree.journals[child.run.id][-1].event
             assert isinstance(finished, e.Finished)
             self.record([e.ChildEnded(number, finished.result, finished.tool_results)])
+            cancel |= park.fails_fast and not finished.result.ok
             if self._caller.has_stopped and not self.run.ending:
                 self.record([e.Cancelled()])
         return None

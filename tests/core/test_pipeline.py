@@ -85,7 +85,7 @@ def test_a_rejection_sends_a_group_round_again_with_feedback_until_its_passes_ru
 def test_a_parallel_group_waits_for_all_and_blames_the_stage_that_failed(fail_fast, on_failure):
     played = pipeline(Group("g", (stage("left"), stage("right")), parallel=True, fail_fast=fail_fast))
     assert played.spawn().pace == Pace(on_failure=on_failure)
-    assert played.add(failed(2)).next() == WAITS
+    assert played.add(failed(2)).next() == Park("waiting_children", fails_fast=fail_fast)
     assert played.add(cancelled(1)).next().ending.error.startswith("Stage right:")
 
 
@@ -110,7 +110,7 @@ def test_a_map_whose_items_all_fail_fails_even_without_fail_fast():
 def test_a_map_that_fails_fast_spawns_no_more_and_a_retry_goes_on_to_the_rest():
     played = pipeline(Map("m", "q", "input", concurrency=4), input=list(range(CHUNK + 5)))
     assert played.spawn().pace == Pace(4, "launch_no_more")
-    assert played.add(succeeded(1), failed(2)).next() == WAITS
+    assert played.add(succeeded(1), failed(2)).next() == Park("waiting_children", fails_fast=True)
     assert "m, item 1:" in played.add(*map(cancelled, range(3, CHUNK + 1))).next().ending.error
     assert played.retry().spawn().event == e.Respawned(tuple(range(2, CHUNK + 1)))
     assert [child.job.input for child in spawned(played)] == list(range(CHUNK, CHUNK + 5))

@@ -65,3 +65,13 @@ def test_a_stage_is_shown_the_tool_results_of_the_one_before():
     with fleet.AgentRunner(model, pipeline=flow) as runner:
         assert runner.run_turn("Count.").ok
     assert "17 in the cellar" in model.requests[-1].last
+
+
+@pytest.mark.parametrize(("on_failure", "calls"), [("fail-fast", 1), ("collect-all", 3)])
+def test_a_failed_stage_stops_those_beside_it_unless_all_are_to_be_collected(on_failure, calls):
+    stages = [fleet.Agent(name) for name in ("first", "second", "third")]
+    group = {"group": "all", "mode": "parallel", "on_failure": on_failure, "stages": stages}
+    model = ScriptedModel(ValueError("down"), "Two.", "Three.")
+    with fleet.AgentRunner(model, pipeline=fleet.Pipeline("flow", stages=[group])) as runner:
+        result = runner.run_turn("Go.")
+    assert (result.ok, len(model.requests)) == (False, calls) and "first" in result.error
