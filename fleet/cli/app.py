@@ -109,6 +109,9 @@ class _LazyGroup(TyperGroup):
         entry = next((commands[cmd_name] for commands in COMMANDS.values() if cmd_name in commands), None)
         if entry is None or self._is_listing:
             return super().get_command(ctx, cmd_name)
+        if cmd_name == "status":
+            # redis-py loads the OpenTelemetry SDK if it can, which would add a tenth to this command.
+            sys.modules.setdefault("opentelemetry", None)  # type: ignore[arg-type]
         found = getattr(import_module(f"fleet.cli.{entry[0]}"), cmd_name)
         holder = typer.Typer(name=cmd_name, help=entry[1], no_args_is_help=True, add_completion=False)
         if isinstance(found, dict):  # a group

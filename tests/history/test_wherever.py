@@ -264,4 +264,5 @@ def test_status_loads_neither_history_nor_what_submits_and_runs_jobs(rig):
     shown, said = rig.start("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).communicate()
     loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert shown.startswith("Runs:") and "fleet.store.connection" in loaded
-    assert not loaded & {"sqlalchemy", "celery", "rich", "fleet.core.events", "fleet.providers"}
+    assert not loaded & {"sqlalchemy", "celery", "rich", "opentelemetry.context"}
+    assert not loaded & {"fleet.core.events", "fleet.providers"}
