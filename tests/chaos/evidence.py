@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import fleet
 from fleet.store.journals import read_journal, read_snapshots
@@ -98,8 +98,14 @@ def read_endings(rig, results):
 
 
 def read_children(rig, run_ids):
-    snapshots = rig.with_store(lambda store: read_snapshots(store, list(run_ids.values())))
-    return [_ending(job, s.result, s.record) for job, s in zip(run_ids, snapshots, strict=True) if s]
+    """With each one's input, which shows that its parent's plan was committed even if it never made a call."""
+    pipelines = [run_id.removesuffix(".1") for run_id in run_ids.values()]
+    snapshots = rig.with_store(lambda store: read_snapshots(store, pipelines, with_jobs=True))
+    return [
+        replace(_ending(job, s.result, s.record), text=f"{s.job.input} {s.result.output}")
+        for job, s in zip(run_ids, snapshots, strict=True)
+        if s
+    ]
 
 
 def _ending(job, result, record):

@@ -125,7 +125,8 @@ class Chaos:
 
     def _look(self):
         statuses = [self.rig.client.status(batch) for batch, left in self._unfinished.items() if left]
-        self._unfinished = {s["batch"]: s["queued"] + s["running"] + s["waiting"] for s in statuses}
+        # Rows that a submission has yet to reach, or to reach again, are in the total alone.
+        self._unfinished = {s["batch"]: s["total"] - s["succeeded"] - s["failed"] for s in statuses}
         self.on_call.attend(statuses)
 
 
