@@ -54,7 +54,7 @@ class Model:
         self.is_down = False
         self.refusal = None  # [job] refuses that job's last call, and [] that of the next job to come
         self._dice, self._caused, self._numbers = random.Random(seed), caused, count()
-        self._calls_to_failure, self._failed = 0, Counter()
+        self._calls_to_failure, self._failed, self._answered = 0, Counter(), set()
 
     def __call__(self, seen):
         worker, job, step, address = read(seen)
@@ -81,14 +81,20 @@ class Model:
             return replace(answer, output_tokens=tokens)
         if self.is_down:
             return Answer(error="server_error")
-        if self.refusal in ([], [job]) and (step, seen.tools) == ("answer", ["charge"]):
-            self.refusal = [job]
+        if (step, seen.tools) == ("answer", ["charge"]) and self._refuses(job):
             return Answer(error="bad_request")
         if failure := self._failure(seen, job):
             return replace(answer, output_tokens=MAX_TOKENS, **failure)
         if ambush := self.ambush:
             ambush(worker, job, step)
         return replace(answer, output_tokens=tokens, delay=self._dice.uniform(0.02, 0.15))
+
+    def _refuses(self, job):
+        """Never one that may have had its answer: a worker that wakes can ask again for a job that has ended."""
+        if self.refusal == [] and job not in self._answered:
+            self.refusal = [job]
+        self._answered.add(job)
+        return self.refusal == [job]
 
     def _failure(self, seen, job):
         """The kind that has been caused least. A job is spared after two, since Fleet rightly gives up at last."""
