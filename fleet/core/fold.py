@@ -76,9 +76,9 @@ def own_messages(run: RunState) -> tuple[Message, ...]:
     return run.job.messages or (Message.user(as_text(run.job.input)),)
 
 
-def place(run: RunState, event: e.Event, now_ms: int) -> e.Entry:
+def place(run: RunState, event: e.Event, now_ms: int, worker: str | None = None) -> e.Entry:
     """The entry that would record the event next. Time never runs backward within a journal."""
-    return e.Entry(event, max(now_ms, run.latest_ms), _cause(run, event))
+    return e.Entry(event, max(now_ms, run.latest_ms), _cause(run, event), worker)
 
 
 def _cause(run: RunState, event: e.Event) -> int | None:

@@ -96,10 +96,10 @@ class RedisHost:
 
     def place(self, intent: Sequence[Event]) -> list[Entry]:
         """Entries for events that become part of the run only if the store accepts them."""
-        placed = (fold.place(self._run, event, self.now_ms()) for event in intent)
-        worker = self._lease.worker
+        run, now_ms, worker = self._run, self.now_ms(), self._lease.worker
         return [
-            e if isinstance(e.event, Finished) else Entry(e.event, e.at_ms, e.cause, worker) for e in placed
+            fold.place(run, event, now_ms, None if isinstance(event, Finished) else worker)
+            for event in intent
         ]
 
     async def commit(self, move: Begin | Wait | End | None, intent: Sequence[Entry] = ()) -> Committed:

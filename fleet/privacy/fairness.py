@@ -17,4 +17,4 @@ def masking_slot(tenant: str, characters: int) -> asyncio.Semaphore:
     """To be held while that much of the tenant's text is masked."""
     is_large = characters > LARGE
     key = asyncio.get_running_loop(), tenant, is_large
-    return _in_use.setdefault(key, asyncio.Semaphore(1 if is_large else _SMALL_AT_ONCE))
+    return _in_use.get(key) or _in_use.setdefault(key, asyncio.Semaphore(1 if is_large else _SMALL_AT_ONCE))

@@ -32,6 +32,8 @@ class Transport:
         made = open_client(settings, self._opened)
         sdk, self.routes_by_model = made.sdk, made.routes_by_model
         self._client: Any = made.client
+        # The SDK is slow to join a path to its base. A cloud's client must, since it may rewrite the path.
+        self._base = "" if settings.cloud else str(self._client.base_url).rstrip("/")
         headers = {"Authorization": sdk.omit} if _has_key_header(settings) else {}
         # Any of these that a call left out would have its default deep-copied.
         self._options: dict[str, Any] = {
@@ -54,7 +56,7 @@ class Transport:
         """The response, whatever its status. The body is unread only in a stream that was accepted."""
         # Given `body=`, the SDK walks all of it in Python before encoding it.
         given = {"body": body} if self.routes_by_model else {"content": to_json(body).encode()}
-        return await self.send("post", path, stream=stream, **given)
+        return await self.send("post", self._base + path, stream=stream, **given)
 
     async def send(self, method: str, path: str, **given: Any) -> httpx2.Response:
         """`given` are the arguments of the SDK's method of that name, or `params` or `headers`."""

@@ -53,12 +53,17 @@ class LuaScript:
 @cache
 def script(name: str) -> LuaScript:
     serving = f"return call.serve(function(request)\n{module_source(f'scripts/{name}')}\nend)"
-    source = "\n".join((ALLOW_OOM, _constants(), *map(module_source, MODULES), serving)).encode()
+    source = "\n".join((ALLOW_OOM, _constants(), *map(_scoped, MODULES), serving)).encode()
     return LuaScript(source, sha1(source, usedforsecurity=False).hexdigest(), name in _SHARED)
 
 
 def module_source(name: str) -> str:
     return (LUA / f"{name}.lua").read_text()
+
+
+def _scoped(name: str) -> str:
+    """Only the module's own table is seen beyond it. Lua also makes closures faster with fewer names in scope."""
+    return f"local {name}\ndo\n{module_source(name).replace(f'local {name} = ', f'{name} = ', 1)}\nend"
 
 
 def request_bytes(request: Mapping[str, object], payloads: int = 0) -> bytes:

@@ -66,13 +66,13 @@ end
 function credentials.review_all()
   local providers = {}
   for id in pairs(hashes.get(key.PAUSED_KEYS)) do providers[string.match(id, '^[^|]*')] = true end
-  for _, provider in ipairs(redis.call('HKEYS', key.PAUSED_PROVIDERS)) do providers[provider] = true end
+  for provider in pairs(hashes.get(key.PAUSED_PROVIDERS)) do providers[provider] = true end
   for provider in pairs(providers) do review(provider) end
 end
 
 -- A worker of an older release pauses a provider by name. That must not stop this one, if its own key works.
 function credentials.review_for(held)
-  for _, provider in ipairs(held and redis.call('HKEYS', key.PAUSED_PROVIDERS) or {}) do
+  for provider in pairs(held and hashes.get(key.PAUSED_PROVIDERS) or {}) do
     if held[provider] and not credentials.is_paused(credentials.of(held, provider)) then review(provider) end
   end
 end

@@ -2,6 +2,7 @@
 local hashes = {}
 
 local cached, increments = {}, {}
+local counts = {} -- fields that were read singly, of hashes too large to read whole
 
 function hashes.get(name)
   if not cached[name] then
@@ -14,17 +15,20 @@ end
 
 -- A field set to false is deleted.
 function hashes.set(name, changes)
-  local known, written, deleted = cached[name], {}, {}
+  local known, written, deleted = cached[name], nil, nil
+  counts[name] = nil
   for field, value in pairs(changes) do
     if value then
+      written = written or {}
       written[#written + 1], written[#written + 2] = field, value
     elseif not known or known[field] then
+      deleted = deleted or {}
       deleted[#deleted + 1] = field
     end
     if known then known[field] = value or nil end
   end
-  if written[1] then redis.call('HSET', name, unpack(written)) end
-  if deleted[1] then redis.call('HDEL', name, unpack(deleted)) end
+  if written then redis.call('HSET', name, unpack(written)) end
+  if deleted then redis.call('HDEL', name, unpack(deleted)) end
 end
 
 -- New hashes that are all the same. Numbers are spelt once, since Redis is slow to spell them.
@@ -41,7 +45,7 @@ function hashes.create_alike(prefix, ids, fields)
 end
 
 function hashes.delete(name)
-  cached[name], increments[name] = nil, nil
+  cached[name], counts[name], increments[name] = nil, nil, nil
   redis.call('DEL', name)
 end
 
@@ -50,9 +54,15 @@ function hashes.add(name, field, amount)
   increments[name], pending[field] = pending, (pending[field] or 0) + amount
 end
 
+local function stored_count(name, field)
+  if cached[name] then return tonumber(cached[name][field]) or 0 end
+  local read = counts[name] or {}
+  counts[name], read[field] = read, read[field] or tonumber(redis.call('HGET', name, field)) or 0
+  return read[field]
+end
+
 function hashes.count(name, field)
-  local stored = cached[name] and (cached[name][field] or 0) or redis.call('HGET', name, field) or 0
-  return tonumber(stored) + (increments[name] and increments[name][field] or 0)
+  return stored_count(name, field) + (increments[name] and increments[name][field] or 0)
 end
 
 -- A counter that returns to zero is removed, so that a fleet at rest leaves nothing behind.

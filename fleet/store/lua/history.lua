@@ -49,7 +49,7 @@ function history.drop(root, version)
   journal.delete(root.id)
   shared_state.erase(root.id)
   if root.spawned then sweeps.add('erase', children.list_of(root)) end
-  redis.call('DEL', key.ACCOUNT .. 'run:' .. root.id)
+  hashes.delete(key.ACCOUNT .. 'run:' .. root.id)
   hashes.delete(key.RUN .. root.id)
   hashes.set(key.RUN .. root.id, marker)
   if root.batch then return end

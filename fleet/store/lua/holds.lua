@@ -5,16 +5,18 @@
 local holds = { released = {} }
 
 local LOW = 0.8
+local tenant_accounts = {}
 
 local function tenant_account(name)
   local tenant = policy.tenant(name)
-  return {
+  tenant_accounts[name] = tenant_accounts[name] or {
     name = 'tenant:' .. name,
     nanos = tonumber(tenant.budget_nanos),
     tokens = tonumber(tenant.tokens),
     window = tenant.window or 'total',
     stops = tenant.on_empty == 'stop',
   }
+  return tenant_accounts[name]
 end
 
 local function capped_account(name, stops)
@@ -96,9 +98,10 @@ end
 
 local function record(run, hold, counts)
   local ledger, row = key.LEDGER .. hold.windows.day, run.tenant .. '|' .. hold.model .. '|'
-  for name, amount in pairs(counts) do hashes.add(ledger, row .. name, amount) end
-  for name, amount in pairs(hold.version and counts or {}) do
-    hashes.add(key.VERSION_LEDGER .. hold.windows.day, hold.version .. '|' .. row .. name, amount)
+  local version_ledger, version_row = key.VERSION_LEDGER .. hold.windows.day, hold.version and hold.version .. '|' .. row
+  for name, amount in pairs(counts) do
+    hashes.add(ledger, row .. name, amount)
+    if version_row then hashes.add(version_ledger, version_row .. name, amount) end
   end
   hashes.add(key.DAILY_SPEND, hold.windows.day, (counts.nanos or 0) + (counts.unconfirmed_nanos or 0))
   if next(counts) then redis.call('SADD', key.LEDGER_DAYS, hold.windows.day) end

@@ -35,8 +35,8 @@ end
 
 -- Each run counts its descendants that wait for a person, so that a root can say so without looking at them.
 local function tell_ancestors(run, is_asking)
-  local id = runs.parent_id(run.id)
-  if not id or is_asking == (run.told_ancestors and true or false) then return end
+  local id = is_asking ~= (run.told_ancestors ~= nil) and runs.parent_id(run.id)
+  if not id then return end
   runs.set(run, { told_ancestors = is_asking and 1 })
   while id do
     local above = runs.get(id)

@@ -168,7 +168,7 @@ function lifecycle.erase(run)
   inbox.clear(run)
   runs.tally(run, -1)
   lifecycle.erase_payloads(run)
-  redis.call('DEL', key.ACCOUNT .. 'run:' .. run.id)
+  hashes.delete(key.ACCOUNT .. 'run:' .. run.id)
   redis.call('ZREM', key.LOOSE_RUNS, run.id)
   if run.noted then redis.call('HDEL', key.NOTES, run.id) end
   if not runs.parent_id(run.id) then history.note_erased(run) end

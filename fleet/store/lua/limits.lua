@@ -8,6 +8,7 @@ local limits = { released = {} }
 local MARGIN = 0.98 -- calls do not reach the provider as evenly as they leave
 local PROMISE_MS = 200 -- how long a lane that was woken keeps its place while a slot comes for it
 local IDLE_MS = 3600000
+local NONE = {}
 local loaded = {}
 
 -- The rules that count tokens, each with the stored fields of its bucket's level and of a typical call's size.
@@ -44,7 +45,7 @@ function limits.get(name)
   limit.name, limit.metered = name, has_rate(limit) or limit.max_concurrency
   limit.active, limit.counted_share = tonumber(state.active) or 0, tonumber(state.counted_share) or 1
   limit.cool_until_ms = tonumber(state.cool_until_ms) or 0
-  limit.paused = string.find(name, '^provider:') and redis.call('HEXISTS', key.PAUSED_PROVIDERS, string.sub(name, 10)) == 1
+  limit.paused = string.find(name, '^provider:') and hashes.get(key.PAUSED_PROVIDERS)[string.sub(name, 10)] ~= nil
   if limit.rpm then
     limit.request_capacity = math.max(1, limit.rpm / 120)
     limit.requests_per_ms = MARGIN * (limit.rpm - limit.request_capacity + 1) / 60000
@@ -86,11 +87,12 @@ end
 -- The limits that a lane's need names. A model's call counts against its provider too, and
 -- 'once:TOOL:DIGEST', which lets through one call with those arguments, against its tool.
 function limits.of(need)
+  if need == '' or string.find(need, '^run:') then return NONE end
   local provider, tool = string.match(need, '^model:([^/]*)'), string.match(need, '^once:([^:]*)')
   if provider or tool then
     return { limits.get(provider and 'provider:' .. provider or 'tool:' .. tool), limits.get(need) }
   end
-  return (need == '' or string.find(need, '^run:')) and {} or { limits.get(need) }
+  return { limits.get(need) }
 end
 
 -- How many calls the limit would let through now and, if none, when that changes by time alone.
@@ -166,9 +168,10 @@ end
 -- A claim takes a `reserved` permit, so that no more runs are claimed than the limit has room for.
 -- `paid` means that the tenant's tag has already been advanced for that reservation.
 function limits.take(run, need, input_tokens, reserved, paid, most_tokens)
-  local permit = { need = need, reserved = reserved, taken = {}, by_rule = {} }
+  local permit
   for _, limit in ipairs(limits.of(need)) do
     if limit.metered then
+      permit = permit or { need = need, reserved = reserved, taken = {}, by_rule = {} }
       local taken = {}
       for rule, bucket in pairs(limit.buckets) do
         taken[rule] = expected_tokens(limit, rule, input_tokens, most_tokens)
@@ -181,7 +184,7 @@ function limits.take(run, need, input_tokens, reserved, paid, most_tokens)
       save(limit)
     end
   end
-  if not next(permit.taken) then return end
+  if not permit then return end
   redis.call('HSET', key.PERMITS, run.id, cjson.encode(permit))
   runs.set(run, { permit = 1 })
 end
@@ -239,7 +242,8 @@ end
 -- With no message, the provider is resumed. Returns whether that changed anything.
 function limits.pause_provider(provider, message)
   local name = 'provider:' .. provider
+  local was_paused = limits.get(name).paused
   limits.get(name).paused, limits.released[name] = message ~= nil, true
-  if message then return redis.call('HSET', key.PAUSED_PROVIDERS, provider, message) == 1 end
-  return redis.call('HDEL', key.PAUSED_PROVIDERS, provider) == 1
+  hashes.set(key.PAUSED_PROVIDERS, { [provider] = message or false })
+  return was_paused ~= (message ~= nil)
 end

@@ -2,7 +2,7 @@
 local policy = {}
 
 local MOST_TURNS_OWED = 20
-local tenants = {}
+local tenants, cancelling = {}, {}
 
 function policy.number(name)
   return tonumber(hashes.get(key.POLICY)[name]) or DEFAULT_POLICY[name]
@@ -18,6 +18,12 @@ function policy.tenant(name)
     tenants[name] = merged
   end
   return tenants[name]
+end
+
+-- 'now' or 'soon' while all the tenant's work is being cancelled.
+function policy.cancelling(name)
+  if cancelling[name] == nil then cancelling[name] = redis.call('GET', key.TENANT_CANCELLING .. name) end
+  return cancelling[name]
 end
 
 -- A tenant's turn costs it this much of the fair order's time.

@@ -27,7 +27,7 @@ function runs.is_finished(run)
 end
 
 function runs.parent_id(id)
-  return string.match(id, '^(.+)%.%d+$')
+  return string.find(id, '.', 1, true) and string.match(id, '^(.+)%.%d+$')
 end
 
 function runs.root_id(id)

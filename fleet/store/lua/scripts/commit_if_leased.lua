@@ -22,7 +22,7 @@ local function end_call(hold)
   limits.count_late(run, 'model:' .. route, request.bill, request.uncounted_tokens)
   local id, provider = credentials.of(request.credentials, route)
   credentials.answered(id, provider, began_ms)
-  runs.set(run, { failing = false })
+  if run.failing then runs.set(run, { failing = false }) end
 end
 
 local function record_what_happened()
@@ -38,7 +38,7 @@ local function record_what_happened()
   if request.saved_nanos and run.batch then hashes.add(key.ACCOUNT .. 'batch:' .. run.batch, 'saved_nanos', request.saved_nanos) end
   for _, digest in ipairs(request.cache_reads or {}) do cache.note_use(run, digest) end
   if request.pauses then runs.set(run, { paused = 1 }) end
-  if request.progressed then runs.set(run, { deaths = false, suspected = false }) end
+  if request.progressed and (run.deaths or run.suspected) then runs.set(run, { deaths = false, suspected = false }) end
   if request.has_workspace then runs.set(runs.get(runs.root_id(run.id)), { workspace = 1 }) end
   for _, outcome in ipairs(run.batch and request.tool_outcomes or {}) do
     batches.note_outcome(run.batch, 'calls of ' .. outcome[1], outcome[2])
@@ -50,7 +50,7 @@ end
 -- A cancel of a whole tree, batch or tenant binds at once, before the sweep reaches this run.
 local function inherit_cancel()
   local above = runs.flagged(run, 'cancel')
-  local tenant = redis.call('GET', key.TENANT_CANCELLING .. run.tenant)
+  local tenant = policy.cancelling(run.tenant)
   if above or tenant or (run.batch and batches.is_cancelling(run.batch)) then
     lifecycle.cancel(run, (above and above.cancel or tenant) == 'now')
   end
