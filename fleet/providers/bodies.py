@@ -11,7 +11,7 @@ from fleet.core.values import Json, as_text, map_strings, well_formed
 Body: TypeAlias = dict[str, Json]
 
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_MOST_TOKENS = 10**8  # no call has as many, so such a count has wrapped round, and must not be charged
+MOST_TOKENS = 10**8  # no call has as many, so such a count has wrapped round, and must not be charged
 
 
 class UnusableReply(Exception):
@@ -63,4 +63,4 @@ def count(source: Json, *path: str) -> int:
     """A token count. Any level of a usage report may be missing or null."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
-    return int(source) if isinstance(source, int | float) and 0 < source < _MOST_TOKENS else 0
+    return int(source) if isinstance(source, int | float) and 0 < source < MOST_TOKENS else 0

@@ -1,7 +1,8 @@
 """How many tokens a request can be billed for, known before it is sent and without a tokenizer.
 
 Tokenizers fall back to one token for each byte, so a text's size bounds its tokens whatever the
-model. The rest is allowances for what a provider adds or expands out of sight.
+model. The rest is allowances for what a provider adds or expands out of sight. No bound passes
+MOST_TOKENS, whatever a job asks for, so that the store can add holds together exactly.
 """
 
 import unicodedata
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from fleet.core.jobs import Wire
 from fleet.core.messages import Document, Image, Opaque, Text, ToolCall, ToolResult
 from fleet.core.values import Json, to_json
+from fleet.providers.bodies import MOST_TOKENS
 from fleet.providers.protocol import NOTE, ModelRequest
 from fleet.providers.schemas import ANTHROPIC, COMPATIBLE, enforced
 from fleet.providers.tool_schemas import adapted
@@ -45,8 +47,11 @@ _SERVER_WORK = ("web_search_options", "mcp_servers")
 
 def input_bounds(request: ModelRequest) -> tuple[int, int]:
     """The most input tokens that the request can be billed for, and the likely number."""
-    if request.verbatim:
-        return _verbatim_bounds(request, request.verbatim.body)
+    most, likely = _verbatim_bounds(request, request.verbatim.body) if request.verbatim else _bounds(request)
+    return min(most, MOST_TOKENS), min(likely, MOST_TOKENS)
+
+
+def _bounds(request: ModelRequest) -> tuple[int, int]:
     size, most, likely = _size(request.system), _PER_REQUEST, 0
     for tool in request.tools:
         size += len(tool.name) + _size(tool.description) + _size(to_json(adapted(tool.parameters).schema))
@@ -91,12 +96,12 @@ def input_bounds(request: ModelRequest) -> tuple[int, int]:
 def output_cap(request: ModelRequest) -> int:
     """The most output tokens that the request can be billed for, reasoning included."""
     if not request.verbatim:
-        return request.max_tokens
+        return min(request.max_tokens, MOST_TOKENS)
     body = request.verbatim.body
     cap = own_cap(request.verbatim.wire, body) or (
         request.max_tokens if request.max_tokens > 0 else _LARGEST_OUTPUT
     )
-    return cap * max(_count(body.get("n")), 1)
+    return min(cap * max(_count(body.get("n")), 1), MOST_TOKENS)
 
 
 def own_cap(wire: Wire, body: Mapping[str, Json]) -> int:

@@ -78,3 +78,10 @@ def test_a_tool_that_the_provider_runs_is_named_as_unbounded():
     assert unbounded(row(tools=[{"type": "function"}, {"name": "mine"}])) is None
     assert unbounded(row(tools=[{"type": "web_search"}])) == "web_search"
     assert unbounded(row(web_search_options={})) == "web_search_options"
+
+
+def test_an_absurd_cap_is_held_at_more_than_any_call_uses_and_no_more():
+    thought = Message("assistant", (Opaque({"type": "thinking"}), Text("Hi.")), "local/small")
+    asked = ask("Hello", thought, max_tokens=2**53)
+    assert input_bounds(asked)[0] == output_cap(asked) == 10**8
+    assert output_cap(row(max_tokens=10**19)) == output_cap(row(max_tokens=10, n=10**400)) == 10**8
