@@ -141,3 +141,15 @@ async def test_a_large_commit_has_a_call_to_itself(fleet):
         fleet.commit(run, Happened([b"x" * size])) for run, size in zip(runs, (1, 1, 100_000, 1), strict=True)
     )
     assert await calls_of_scripts(fleet.store) == before + 3
+
+
+async def test_tokens_that_one_commit_gives_back_are_no_burst_for_those_after_it(fleet):
+    await fleet.submit("a", 4)
+    refunding, *others = [await fleet.claim() for _ in range(4)]
+    await fleet.store.do("HSET", keys.RATE_LIMITS, MODEL, json.dumps({"tpm": 12_000}))  # 100 at once
+    await fleet.call(refunding, 0, 3000)
+    await fleet.wait(seconds=20)
+    _, *calls = await together(
+        [fleet.finish(refunding, paid(0, 100)), *(fleet.call(run, 0, 100) for run in others)]
+    )
+    assert [call.outcome for call in calls] == ["begun", "parked", "parked"]

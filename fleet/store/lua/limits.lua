@@ -36,8 +36,17 @@ local function may_learn(name, rules)
   return not has_rate(rules) and not has_rate(limits.get('provider:' .. string.match(name, '^model:([^/]*)')))
 end
 
+-- What one request gave back beyond a bucket's capacity is not there for the next, even if they share a call.
+local function spill(limit)
+  limit.seen_us = clock.us
+  limit.requests = limit.rpm and math.min(limit.requests, limit.request_capacity)
+  for _, bucket in pairs(limit.buckets) do bucket.level = math.min(bucket.level, bucket.capacity) end
+  return limit
+end
+
 function limits.get(name)
-  if loaded[name] then return loaded[name] end
+  local known = loaded[name]
+  if known then return known.seen_us == clock.us and known or spill(known) end
   local limit, state = declared(name), hashes.get(key.LIMIT .. name)
   if state.learned and may_learn(name, limit) then
     for rule, most in pairs(cjson.decode(state.learned)) do limit[rule] = most end
@@ -60,7 +69,7 @@ function limits.get(name)
       limit.buckets[rule] = bucket
     end
   end
-  loaded[name] = limit
+  loaded[name], limit.seen_us = limit, clock.us
   return limit
 end
 
