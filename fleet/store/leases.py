@@ -224,10 +224,12 @@ class Renewer:
         """Returns the tokens that were lost."""
         request = request_bytes({"tokens": tokens, "lease_ms": self._lease_ms, "worker": worker})
         try:
-            [(_, lost)] = self._script(args=["", request])
+            [answer] = self._script(args=["", request])
+            if isinstance(answer, redis.RedisError):
+                raise answer
         except (redis.RedisError, OSError) as error:
             raise Unavailable(f"Leases could not be renewed: {error}") from None
-        return {token.decode() for token in lost}
+        return {token.decode() for token in answer[1]}
 
     def close(self) -> None:
         self._client.close()

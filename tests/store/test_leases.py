@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 from redis.exceptions import ResponseError
 
-from fleet.store import controls, leases, scripts, submissions
+from fleet.errors import Unavailable
+from fleet.store import controls, keys, leases, scripts, submissions
 from fleet.store.chores import tidy
 from fleet.store.leases import Begin, End, Happened, Wait
 from fleet.store.submissions import NewRun, Placement
@@ -103,3 +104,9 @@ async def test_every_script_compiles(store):
     for path in (scripts.LUA / "scripts").glob("*.lua"):
         script = scripts.script(path.stem)
         assert await store.do("SCRIPT LOAD", script.source) == script.sha
+
+
+async def test_a_fault_in_the_script_that_renews_is_an_outage_which_the_heartbeat_outlives(store):
+    await store.do("SET", keys.LEASES, "not a sorted set")
+    with closing(leases.Renewer(store.address, 60)) as renewer, pytest.raises(Unavailable, match="WRONGTYPE"):
+        renewer.renew(["1"], None)
