@@ -45,10 +45,12 @@ class HttpClient(httpx2.AsyncClient):
         self._session = self._session or self._open()
         url = URL(str(request.url), encoded=True)  # as it was signed
         content = await request.aread()
+        # aiohttp frames the body itself, and makes Basic authentication of a login in the address.
+        left_out = ("transfer-encoding", "authorization") if request.url.userinfo else ("transfer-encoding",)
         reply = await self._session.request(
             request.method,
             url,
-            headers=[header for header in request.headers.multi_items() if header[0] != "transfer-encoding"],
+            headers=[header for header in request.headers.multi_items() if header[0] not in left_out],
             data=content or None,
             allow_redirects=False,
             proxy=self._proxy_for(str(url.origin())),

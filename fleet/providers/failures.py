@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from fleet.core.json_in_prose import candidates
 from fleet.core.usage import Usage
@@ -90,7 +91,9 @@ class Failures:
     def broken(self, error: BaseException) -> ProviderError:
         """A connection that failed. Only one that was never made is known to have cost nothing."""
         chain = list(causes(error))
-        cause = self.quoted(str(chain[-1]) or type(chain[-1]).__name__)
+        # Such an error's own text begins with a status of 400, which no server sent.
+        said = chain[-1].message if isinstance(chain[-1], HttpProcessingError) else str(chain[-1])
+        cause = self.quoted(said or type(chain[-1]).__name__)
         if any(isinstance(found, _NEVER_SENT) for found in chain):
             return ProviderError(
                 "unreachable",

@@ -103,6 +103,7 @@ async def test_a_reply_that_never_finished_is_an_error_that_may_be_billed(server
         error = await failure(provider, ask(tools=[LOOKUP]), streamed)
         kind = "overloaded" if fault == "stream_error" and streamed else "cut"
         assert (error.kind, error.maybe_billed) == (kind, True)
+        assert "400, message" not in str(error)
     assert len(server.requests) == 3
     assert (await provider.call(ask())).stop == "answered"
 

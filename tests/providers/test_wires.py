@@ -1,8 +1,10 @@
 """What holds on every wire, with the real SDKs against the strict test provider."""
 
 import asyncio
+import gzip
 import json
 import re
+from base64 import b64encode
 from dataclasses import replace
 
 import pytest
@@ -14,6 +16,7 @@ from fleet.providers.tokens import input_bounds
 from fleet.toolkit.arguments import parse_arguments
 from fleet.toolkit.protocol import ToolError
 from tests.support.provider_calls import LOOKUP, after, answers, ask, listener, result
+from tests.support.provider_replies import error_body
 from tests.support.provider_server import WIRES, Answer, Call
 
 CLOSED = {
@@ -111,6 +114,24 @@ async def test_a_providers_cookies_are_never_sent_back(server, connect, wire):
         await provider.call(ask())
     await provider.call(ask())
     assert "Cookie" not in server.requests[1].seen.headers
+
+
+async def test_a_login_in_the_address_is_sent_as_basic_authentication(server, connect, wire):
+    server.api_key = None
+    base_url = server.config(wire)["base_url"].replace("://", "://user:p%40ss@")
+    await connect(wire, base_url=base_url).call(ask())
+    assert server.requests[0].seen.headers["Authorization"] == f"Basic {b64encode(b'user:p@ss').decode()}"
+
+
+async def test_a_compressed_reply_is_read(server, connect, wire):
+    provider = connect(wire)
+    await provider.call(ask())
+    assert server.requests[0].seen.headers["Accept-Encoding"] == "gzip, deflate"
+    _, body = error_body(wire, "bad_request", "Said in gzip.")
+    raw = gzip.compress(json.dumps(body).encode())
+    answers(server, Answer(raw=raw, status=400, headers={"Content-Encoding": "gzip"}))
+    with pytest.raises(ProviderError, match="Said in gzip"):
+        await provider.call(ask())
 
 
 async def test_the_output_cap_reaches_the_provider(server, connect, wire):
