@@ -8,7 +8,7 @@ from fleet.core.suggestions import first_few
 from fleet.core.values import Json
 from fleet.views.terminal import harmless as harmless
 from fleet.views.terminal import say as say
-from fleet.views.wording import counted, dollars
+from fleet.views.wording import counted, dollars, unconfirmed_spend
 
 if TYPE_CHECKING:
     from fleet.core.plans import Route
@@ -39,7 +39,9 @@ def say_routes(routes: Iterable["Route"]) -> None:
 
 
 def caveats(batch: "BatchCounts") -> Iterator[str]:
-    """A model may answer although its tool failed, so such a success deserves a look."""
+    """What the totals hide. A model may answer although its tool failed, so such a success deserves a look."""
+    if batch["unconfirmed"]:
+        yield unconfirmed_spend(batch["unconfirmed"])
     for count, column in ((batch["with_tool_errors"], "tool_errors"), (batch["with_warnings"], "warnings")):
         if count:
             yield f"{counted(count, 'job')} succeeded with {column.replace('_', ' ')}. See `{column}` in the results."

@@ -44,6 +44,8 @@ async def runs(filters: FilterOptions, limit: Limit = None, as_json: JsonOption 
         page = await list_runs(caller, picks, limit=most, cursor=None)
     if not page["items"]:
         say("No run matches." if picks else "There are no runs.")
+        if "meta" in picks:
+            say("--meta searches metadata, and a table's columns are input. Find a table's row with --id.")
         return
     _print_runs(page["items"])
     if page["next"]:

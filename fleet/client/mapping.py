@@ -47,7 +47,7 @@ from fleet.service.submitting.options import declared_in
 from fleet.settings import Settings
 from fleet.views.batches import Accepted
 from fleet.views.terminal import say
-from fleet.views.wording import counted
+from fleet.views.wording import counted, unconfirmed_spend
 
 if TYPE_CHECKING:
     from narwhals.stable.v2.typing import IntoDataFrame
@@ -223,6 +223,8 @@ class _Map:
             )
         share = f"{progress.status['succeeded']:,} of {counted(len(results), 'job')}"
         self._say(f"Batch {name}: {share} succeeded, {spend(progress)}.")
+        if progress.status["unconfirmed"]:
+            self._say(unconfirmed_spend(progress.status["unconfirmed"]))
         for message in progress.status["messages"]:
             _log.warning("%s", message)
         return results

@@ -13,6 +13,13 @@ def dollars(amount: float | None) -> str:
     return "unknown" if amount is None else format_dollars(to_nanos(amount))
 
 
+def unconfirmed_spend(amount: float) -> str:
+    return (
+        f"{dollars(amount)} of its spend is unconfirmed: the most that can be billed for calls whose answers "
+        "never came. No row's cost includes it."
+    )
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -71,6 +71,12 @@ def test_calls_that_may_have_been_billed_are_not_tried_for_ever(shared):
     assert account["spent"] == account["unconfirmed"] > 0
 
 
+def test_a_summary_says_why_a_batch_spent_more_than_its_rows_cost(shared):
+    failing(shared, 1, fault="drop")
+    done = shared.cli("run", shared.jobs([{"input": "cut once"}]), "--agent", "plain")
+    assert "of its spend is unconfirmed" in done.stderr
+
+
 @pytest.mark.parametrize("kind", ["bad_key", "no_credit"])
 def test_a_bad_key_or_no_credit_pauses_the_provider_and_fails_no_job(shared, kind):
     failing(shared, 10_000, error=kind)

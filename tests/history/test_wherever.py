@@ -194,6 +194,7 @@ def test_every_filter_finds_the_same_runs_in_either_place_and_through_http(rig):
 
     assert f"{results[1].run_id}" in rig.cli("show", "s2").stdout
     assert [row["tenant"] for row in rig.json("show", "s1")] == ["stranger", "seeker"]
+    assert "columns are input" in rig.cli("runs", "--meta", "column=1").stderr
     assert rig.json("waiting", "--meta", "tags=a") == [] != rig.json("waiting", "--meta", "tags=b")
     assert "Cancelled 1 run" in rig.cli("cancel", "--meta", "tags=b", "--since", "1h").stderr
     assert asking.result(60).status == "cancelled"
