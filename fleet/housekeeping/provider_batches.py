@@ -34,7 +34,7 @@ _AT_ONCE = 4
 # For a create that was cut off to land and be listed, a cancel to take effect, or results to turn up.
 _SETTLING_POLLS = 4
 _LONGEST_SECONDS = 3600  # for one visit, so that a connection which hangs does not keep a batch for good
-_LAST_SECONDS = 20  # for the visits under way when the worker stops
+_LAST_SECONDS = 20  # for what is under way when the worker stops, or loses a batch
 _KEPT_MS = 30 * 24 * 3600_000  # by the providers
 _log = logging.getLogger("fleet.provider_batches")
 
@@ -164,14 +164,13 @@ class _Visit:
     async def _send(self, most_calls: int) -> None:
         tending, requests = self._tending, await self._fill(most_calls)
         try:
-            mark = await self._api.prepare(self._label, requests) if requests else ""
-            await tending.record(mark=mark)
+            await (self._prepare(requests) if requests else tending.record())
             if tending.is_to_cancel or tending.batch.calls < len(requests):
                 await tending.record(state="done")
                 return
             await tending.record(state="creating")
             tending.check()
-            remote = await self._api.create(self._label, requests, mark)
+            remote = await self._api.create(self._label, requests, tending.batch.mark)
         except ProviderError as error:
             if tending.batch.state == "creating" and (error.maybe_billed or (error.status or 0) >= 500):
                 await tending.record()
@@ -182,6 +181,17 @@ class _Visit:
             await tending.record(state="sent", remote_id=remote.id)
             _log.info("Provider batch %s is %s, with %d calls.", self._label, remote.id, len(requests))
             await self._follow(remote)
+
+    async def _prepare(self, requests: list[bytes]) -> None:
+        """A worker that loses the batch meanwhile removes its own upload, which may land after the next has looked."""
+        preparing = asyncio.create_task(self._api.prepare(self._label, requests))
+        try:
+            await self._tending.record(mark=await asyncio.shield(preparing))
+        except (asyncio.CancelledError, FleetError):
+            with suppress(ProviderError, TimeoutError):
+                async with asyncio.timeout(_LAST_SECONDS):
+                    await self._api.delete(self._label, None, await preparing)
+            raise
 
     async def _fill(self, most_calls: int) -> list[bytes]:
         from fleet.providers.batch_api import MOST_BYTES

@@ -1,5 +1,6 @@
 """Workers that are killed around a provider batch, and commands that are stopped while the provider works."""
 
+import asyncio
 import json
 import os
 import signal
@@ -71,6 +72,28 @@ def test_a_killed_worker_bills_nothing_twice_and_spares_another_programs_batch(r
     rig.assert_at_rest()
     assert not (others[0].was_cancelled or others[0].is_deleted)
     assert set(apis.left_behind) <= {"theirs", *others[0].files.values()}
+
+
+def test_an_upload_that_lands_after_its_batch_was_taken_over_is_deleted(rig):
+    reset(rig)
+    apis, redis, late, second = rig.provider.batches, rig.redis.client, {}, rig.worker()
+
+    async def land_late(now):
+        if now == "upload" and not late:
+            late.update([apis.files.popitem()])
+            [key] = rig.redis.keys("fleet:provider-batch:*")
+            redis.hset(key, "token", "another worker's")
+            while redis.exists(key):
+                await asyncio.sleep(0.05)
+            apis.files.update(late)
+
+    apis.at = land_late
+    batch = submit(rig, 3, "--tier", "batch", "--provider", "openai-chat")
+    assert len(results(rig, batch)) == len(rig.provider.requests) == 3
+    rig.assert_at_rest()
+    rig.workers.remove(second)
+    second.stop()
+    until(lambda: late and not apis.left_behind, seconds=30)
 
 
 def test_a_command_that_was_stopped_collects_its_replies_when_it_is_run_again(tmp_path):
