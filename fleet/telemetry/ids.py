@@ -1,7 +1,6 @@
 """Trace and span ids. They follow from a run's id, so every process arrives at the same ones."""
 
 import re
-from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ class Trace(NamedTuple):
     sampled: bool | None = None  # the submitter's choice
 
 
-@lru_cache(maxsize=4096)
 def trace_of(run_id: str, traceparent: str | None) -> Trace:
     """The submitter's trace, or else one of the tree's own. A malformed `traceparent` counts as none."""
     if given := _TRACEPARENT.fullmatch(traceparent.strip()) if traceparent else None:
