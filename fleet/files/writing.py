@@ -209,7 +209,7 @@ def _replacing(out: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def _draft_beside(target: Path) -> Iterator[tuple[Path, IO[bytes]]]:
     draft = target.with_name(f".fleet-{secrets.token_hex(6)}.part")
-    with draft.open("xb") as stream:
+    with draft.open("xb", buffering=2**20) as stream:
         try:
             yield draft, stream
         finally:

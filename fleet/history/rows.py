@@ -35,7 +35,7 @@ class Summary(NamedTuple):
 
 
 class PastRun(NamedTuple):
-    """The payloads are sealed and compressed. A reader gets only those that it asks for."""
+    """The payloads are sealed, and most are compressed. A reader gets only those that it asks for."""
 
     id: str
     version: int  # of its tree; a later copy of a tree has a higher one

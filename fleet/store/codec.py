@@ -90,11 +90,9 @@ class Codec:
             raise Unreadable(
                 f"The data is sealed under key {header[2:6].hex()}, which FLEET_SECRET_KEY lacks."
             )
-        from cryptography.exceptions import InvalidTag
-
         try:
             return _cipher(key, header[6:]).decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], header)
-        except InvalidTag:
+        except _invalid_tag():
             raise Unreadable("The data was changed after it was sealed.") from None
 
     def compress(self, data: bytes, known: bytes = b"") -> bytes:
@@ -205,6 +203,13 @@ def _event_types() -> dict[bytes, type[Any]]:
     from fleet.core.events import Event
 
     return {b'"%b"' % kind.__name__.encode(): kind for kind in get_args(Event)}
+
+
+def _invalid_tag() -> type[Exception]:
+    """An import costs as much as opening a payload, so it waits until one has failed to open."""
+    from cryptography.exceptions import InvalidTag
+
+    return InvalidTag
 
 
 @lru_cache(maxsize=1024)

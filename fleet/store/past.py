@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 LOST = "The history no longer has it, as happens when its database is restored without its Redis."
 
 _UNSEALED = Codec()
+_SMALL_RESULT_BYTES = 2048  # compressing one would save little, and slow every export
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,8 @@ class Contents:
         others = map(codec.unwrap, (*self.memos.values(), *self.vault, *self.journal[1:-1]))
         rest = b"\n".join((orjson.dumps(header), *others))
         last, first = codec.unwrap(self.journal[-1]), codec.unwrap(self.journal[0])
-        return codec.compress(last), codec.compress(first), codec.compress(rest, first + last)
+        result = codec.compress(last) if len(last) > _SMALL_RESULT_BYTES else codec.wrap(last)
+        return result, codec.compress(first), codec.compress(rest, first + last)
 
     @classmethod
     def unpack(cls, run: PastRun, codec: Codec, into: Codec = _UNSEALED) -> "Contents":
