@@ -200,6 +200,8 @@ class Faults:
     def _writes_held(self):
         """History can be read, but writes wait. Gives a function that says whether one is waiting."""
         waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+        # A frozen worker may be in a transaction, and nothing would thaw it while the lock is waited for.
+        self._insist(lambda: not self._frozen, "frozen workers to wake")
         with closing(psycopg.connect(self._rig.history_url)) as holder:
             holder.execute("LOCK TABLE fleet_runs IN SHARE MODE")
             yield lambda: holder.execute(waiting).fetchone()
