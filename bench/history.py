@@ -182,33 +182,33 @@ def search(folder: Path, runs: int, database: str) -> None:
 
 
 def export(folder: Path, rows: int, against: Path | None) -> None:
+    """Of two like batches, one is moved. The readers take turns, so that a noisy spell falls on all of them."""
     with HistoryRig(folder, lease_seconds=60) as rig:
         set_up(rig, rows)
         worker = rig.worker(100, env=NO_HISTORY)
-        command = rig.start("run", "rows.jsonl", "--agent", "plain", "--batch", "b", "--out", "results.jsonl")
-        assert command.wait() == 0
+        for batch in ("kept", "moved"):
+            arguments = "rows.jsonl", "--agent", "plain", "--batch", batch, "--out", "results.jsonl"
+            assert rig.start("run", *arguments).wait() == 0
         rig.workers.remove(worker)
         worker.stop()
-
-        def measure(label: str, checkout: Path | None = None) -> None:
-            path = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
-            program = [sys.executable, "-c", "from fleet.cli import main; main()"]
-            for _ in range(3):
-                with timed(label, rows):
-                    arguments = [*program, "results", "b", "--out", "results.jsonl"]
-                    subprocess.run(
-                        arguments, cwd=rig.project, env=rig.env | path, capture_output=True, check=True
-                    )
-                require_results(rig.project / "results.jsonl", rows)
-
-        if against:
-            measure(f"{against.name}, from Redis", against)
-        measure("from Redis")
-        run_ids = [run_id.decode() for run_id in rig.redis.client.lrange("fleet:batch-runs:b", 0, -1)]
+        run_ids = [run_id.decode() for run_id in rig.redis.client.lrange("fleet:batch-runs:moved", 0, -1)]
         for start in range(0, rows, 1000):
             rig.move(*run_ids[start : start + 1000])
-        assert not rig.redis.keys("fleet:journal:*")
-        measure("from history")
+        assert len(rig.redis.keys("fleet:journal:*")) == rows
+
+        def measure(label: str, batch: str, checkout: Path | None = None) -> None:
+            path = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
+            program = [sys.executable, "-c", "from fleet.cli import main; main()"]
+            with timed(label, rows):
+                command = [*program, "results", batch, "--out", "results.jsonl"]
+                subprocess.run(command, cwd=rig.project, env=rig.env | path, capture_output=True, check=True)
+            require_results(rig.project / "results.jsonl", rows)
+
+        for _ in range(5):
+            if against:
+                measure(f"{against.name}, from Redis", "kept", against)
+            measure("from Redis", "kept")
+            measure("from history", "moved")
 
 
 def watching_writes(client: redis.Redis) -> AbstractContextManager[None]:

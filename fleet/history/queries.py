@@ -18,10 +18,9 @@ Parts: TypeAlias = Literal[0, 1, 2, 3]  # how many of `last`, `first` and `rest`
 Dated: TypeAlias = tuple[int, str]  # a time and a run's id
 
 _COMMON = ("succeeded", "completed")  # an index on these would pick nearly every run
+_IS_ASKED_FOR = runs.c.id.in_(sa.bindparam("ids", expanding=True))
 _READS = [
-    sa.select(*(runs.c[name] for name in PastRun._fields[: 4 + parts])).where(
-        runs.c.id.in_(sa.bindparam("ids", expanding=True))
-    )
+    sa.select(*(runs.c[name] for name in PastRun._fields[: 4 + parts])).where(_IS_ASKED_FOR)
     for parts in range(4)
 ]
 
@@ -69,6 +68,13 @@ def _delete_under(connection: Connection, roots: Collection[str]) -> None:
 
 def read(connection: Connection, run_ids: Sequence[str], parts: Parts) -> dict[str, PastRun]:
     return {row[0]: PastRun(*row) for row in connection.execute(_READS[parts], {"ids": run_ids}).all()}
+
+
+def read_ends(connection: Connection, versions: Mapping[str, int], count: int) -> dict[str, Sequence[bytes]]:
+    """`last`, and with a count of 2 `first`, of the runs that history has in these versions or later ones."""
+    found = sa.select(runs.c.id, runs.c.version, *(runs.c.last, runs.c.first)[:count]).where(_IS_ASKED_FOR)
+    rows = connection.execute(found, {"ids": list(versions)}).all()
+    return {run_id: ends for run_id, version, *ends in rows if version >= versions[run_id]}
 
 
 def search(connection: Connection, query: Query, before: Dated | None, most: int) -> list[Dated]:

@@ -143,6 +143,12 @@ def parse_entry(data: bytes) -> "Entry":
     return Entry(deserialise(kind, fields), int(at_ms), None if cause == b"null" else int(cause), worker)
 
 
+def parse_event(kind: type[T], data: bytes) -> T | None:
+    """The event alone, if the entry has one of this kind. It is quicker than `parse_entry`, and reads no intent."""
+    name, _, _, fields = data[1:-1].split(b",", 3)
+    return deserialise(kind, fields) if _event_types().get(name) is kind else None
+
+
 def is_payload(value: bytes) -> bool:
     return value.startswith((_PLAIN, _SEALED))
 

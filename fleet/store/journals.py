@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from fleet.core import events as e
 from fleet.core.jobs import Job, Result
 from fleet.core.usage import Usage
 from fleet.store import keys
-from fleet.store.codec import Unreadable, parse_entry
+from fleet.store.codec import Unreadable, parse_entry, parse_event
 from fleet.store.connection import Store
 from fleet.store.definitions import hashes_in, short_hash
-from fleet.store.past import LOST, Contents, read_either, read_past
+from fleet.store.past import LOST, Contents, read_either, read_past_ends
 from fleet.store.runs import RunRecord, read_note, read_with_entries
 
 
@@ -61,37 +61,36 @@ async def read_snapshots(
 
 async def read_endings(store: Store, roots: Sequence[str], *, with_jobs: bool) -> list[Outcome | None]:
     """The quick way to a chunk of results, which reads no records. For each None, ask `read_snapshots`."""
-    count: Literal[1, 2] = 2 if with_jobs else 1
+    count = 2 if with_jobs else 1
     _, (versions, entries) = await store.call("read_endings", {"roots": roots, "positions": (-1, 0)[:count]})
     moved = {root: int(version) for root, version in zip(roots, versions, strict=True) if version}
-    past = await read_past(store, moved, count)
+    past = await read_past_ends(store, moved, count)
     stored = (entries[at : at + count] for at in range(0, len(entries), count))
-    return [
-        _ending(store, *((run.last, run.first)[:count] if (run := past.get(root)) else in_redis))
-        for root, in_redis in zip(roots, stored, strict=True)
-    ]
+    return [_ending(store, *past.get(root, in_redis)) for root, in_redis in zip(roots, stored, strict=True)]
 
 
 def _ending(store: Store, last: bytes | None, first: bytes | None = None) -> Outcome | None:
     if not last:
         return None
     try:
-        entry, job, size = _ends(store, last, first)
+        last, job, size = _ends(store, last, first)
+        finished = parse_event(e.Finished, last)
     except Unreadable:
         return None
-    return Outcome(entry.event.result, job, size) if isinstance(entry.event, e.Finished) else None
+    return Outcome(finished.result, job, size) if finished else None
 
 
-def _ends(store: Store, last: bytes, first: bytes | None) -> tuple[e.Entry, Job | None, int]:
-    """A journal's last entry, the job in its first, and the bytes of both."""
+def _ends(store: Store, last: bytes, first: bytes | None) -> tuple[bytes, Job | None, int]:
+    """The JSON of a journal's last entry, the job in its first, and the bytes of both."""
     last, first = store.codec.expand(last), first and store.codec.expand(first)
     job = cast(e.Submitted, parse_entry(first).event).job if first else None
-    return parse_entry(last), job, len(last) + len(first or b"")
+    return last, job, len(last) + len(first or b"")
 
 
 async def snapshot_of(store: Store, record: RunRecord, last: bytes, first: bytes | None = None) -> Snapshot:
     """A finished run's result is its last event. Any other's is put together from what it has so far."""
-    entry, job, size = _ends(store, last, first)
+    last, job, size = _ends(store, last, first)
+    entry = parse_entry(last)
     if record.finished and isinstance(entry.event, e.Finished):
         return Snapshot(record, entry.event.result, entry.event, job, stored_bytes=size)
     journal = [entry] if isinstance(entry.event, e.Submitted) else await read_journal(store, record.id)

@@ -122,6 +122,15 @@ async def read_past(store: Store, versions: Mapping[str, int], parts: "Parts") -
     return {run_id: run for run_id, run in found.items() if run.version >= versions[run_id]}
 
 
+async def read_past_ends(store: Store, versions: Mapping[str, int], count: int) -> dict[str, Sequence[bytes]]:
+    """Like `read_past`, with nothing but each journal's last entry, and with a count of 2 its first."""
+    if not versions:
+        return {}
+    from fleet.history import queries
+
+    return await (await open_history(store)).run(queries.read_ends, versions, count)
+
+
 async def read_either(
     store: Store, run_id: str, command: Command, parts: "Parts"
 ) -> tuple[Any, PastRun | None]:
