@@ -10,6 +10,7 @@ from fleet.core.jobs import NAME_RULE, is_name
 from fleet.core.limits import DEFAULT_LIMITS, Limits
 from fleet.core.plans import Agent, PrivacyMode, Route
 from fleet.core.policy import FleetPolicy, RateLimit, TenantPolicy, Window
+from fleet.core.units import MAX_DOLLARS
 from fleet.errors import Refused
 from fleet.privacy.allowed import Allow, compiled, unknown_kind
 from fleet.privacy.detections import KINDS
@@ -207,11 +208,11 @@ def _rates(node: Node, tiers: Collection[str] = TIERS) -> TokenRates:
     if not node:
         node.must_be("dollars per million tokens, such as {input: 2, output: 10}")
     return TokenRates(
-        node.need("input").number(0),
-        node.need("output").number(0),
-        node["cache_read"].number(None),
-        node["cache_write"].number(None),
-        node["cache_write_1h"].number(None),
+        node.need("input").number(0, most=MAX_DOLLARS),
+        node.need("output").number(0, most=MAX_DOLLARS),
+        node["cache_read"].number(None, most=MAX_DOLLARS),
+        node["cache_write"].number(None, most=MAX_DOLLARS),
+        node["cache_write_1h"].number(None, most=MAX_DOLLARS),
         {tier: _rates(node[tier], ()) for tier in tiers if node[tier]},
     )
 

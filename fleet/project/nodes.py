@@ -209,7 +209,7 @@ class Node:
             self.error(no_such(kind, self.written, known, remedy))
         return name if name in known else None
 
-    def _number(self, expected: str, least: float, *, whole: bool = False) -> float | None:
+    def _number(self, expected: str, least: float, most: int, *, whole: bool = False) -> float | None:
         text = self._scalar(expected)
         if text is None:
             return None
@@ -218,17 +218,17 @@ class Node:
         except ValueError:
             number = math.nan
         # 1.000 is a thousand in much of Europe, so a count written like that is not guessed at.
-        if least <= number <= _LARGEST and (not whole or (number.is_integer() and not text.endswith(".000"))):
+        if least <= number <= most and (not whole or (number.is_integer() and not text.endswith(".000"))):
             return number
-        self.must_be(f"at most {_LARGEST:,}" if number > _LARGEST else expected)
+        self.must_be(f"at most {most:,}" if number > most else expected)
         return None
 
-    def number(self, default: D, *, least: float = 0) -> float | D:
-        number = self._number(f"a number from {least:g} up, written like 0.5", least)
+    def number(self, default: D, *, least: float = 0, most: int = _LARGEST) -> float | D:
+        number = self._number(f"a number from {least:g} up, written like 0.5", least, most)
         return default if number is None else number
 
     def whole(self, default: D, *, least: int = 1) -> int | D:
-        number = self._number(f"a whole number from {least} up, in digits alone", least, whole=True)
+        number = self._number(f"a whole number from {least} up, in digits alone", least, _LARGEST, whole=True)
         return default if number is None else int(number)
 
     def nanos(self) -> int | None:

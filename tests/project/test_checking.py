@@ -198,6 +198,14 @@ def test_a_money_cap_on_an_unpriced_model_is_pointed_out(check):
     assert check({**capped, "config.yaml": "prices: {small: {input: 0, output: 0}}"}, "warning") == []
 
 
+@pytest.mark.parametrize("rate", ["input", "output", "cache_read", "cache_write", "cache_write_1h"])
+def test_a_price_too_large_to_count_is_refused(check, rate):
+    rates = {"input": 1, "output": 1, rate: 9_000_001}
+    [error] = check({"config.yaml": f"prices: {{small: {rates}}}"}, "error")
+    assert rate in error
+    assert "at most 9,000,000" in error
+
+
 def test_a_missing_key_is_only_a_note(check):
     files = {"agents/a.agent.yaml": "name: a\nmodel: claude-haiku-5-5"}
     assert check(files) == check(files, "warning") == []
