@@ -1,6 +1,6 @@
 """One worker with very many turns in flight against a slow model: its memory, and its share of the ideal rate.
 
-python -m bench.in_flight [--slots 2000] [--delay 10] [--seconds 60]
+python -m bench.in_flight [--slots 2000] [--delay 10] [--seconds 60] [--new-history]
 
 The worker is that of bench.turns, with everything on. The ideal is one answer a slot in each delay.
 """
@@ -13,6 +13,7 @@ import psutil
 from bench.contender import expect, shared_setting
 from bench.fleet_contender import JOB, Fleet
 from bench.workload import MODEL_CALLS, question
+from fleet.store.past import open_history
 from tests.support.redis_server import until
 
 SETTLING_DELAYS = MODEL_CALLS  # so that turns are ending and beginning before the count starts
@@ -23,11 +24,14 @@ def main() -> None:
     parser.add_argument("--slots", type=int, default=2000)
     parser.add_argument("--delay", type=float, default=10)
     parser.add_argument("--seconds", type=int, default=60, help="a multiple of the delay")
+    parser.add_argument("--new-history", action="store_true", help="the worker also creates the tables")
     options = parser.parse_args()
     slots, delay, seconds = options.slots, options.delay, options.seconds
     with shared_setting(slots, "always") as setting:
         rig = setting.rig
         rig.provider.delay, rig.provider.log = delay, False
+        if not options.new_history:
+            rig.with_store(open_history)
         worker, started = psutil.Process(Fleet(setting).pid), time.monotonic()
         turns = round(slots * (3 + (SETTLING_DELAYS + seconds / delay) / MODEL_CALLS))
         batch = rig.client.submit_batch(map(question, range(turns)), **JOB)
