@@ -27,7 +27,8 @@ def worker_command(slots: int, queues: Iterable[str]) -> list[str]:
 
 
 def worker_environment(project: Path) -> dict[str, str]:
-    return os.environ | {"FLEET_PROJECT": str(project)}
+    # Each slot has a thread, and glibc would spread them over eight heaps for every core.
+    return {"MALLOC_ARENA_MAX": "2", **os.environ, "FLEET_PROJECT": str(project)}
 
 
 def worker(

@@ -163,7 +163,7 @@ def _mimesis(locales: str, subject: str, *keys: str) -> Iterator[str]:
 
 def _strings(data: Json) -> Iterator[str]:
     if isinstance(data, str):
-        yield sys.intern(data.lower())
+        yield data.lower()
     else:
         for item in data.values() if isinstance(data, dict) else data:
             yield from _strings(item)

@@ -24,6 +24,7 @@ _IDLE_SECONDS = 4
 # The first option is TCP_KEEPALIVE on macOS.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 _parsed = lru_cache(maxsize=64)(httpx2.URL)
+_decoded = lru_cache(maxsize=256)(bytes.decode)  # so that the calls in flight share their headers' text
 
 
 class HttpClient(httpx2.AsyncClient):
@@ -46,11 +47,15 @@ class HttpClient(httpx2.AsyncClient):
         url = URL(str(request.url), encoded=True)  # as it was signed
         content = await request.aread()
         # aiohttp frames the body itself, and makes Basic authentication of a login in the address.
-        left_out = ("transfer-encoding", "authorization") if request.url.userinfo else ("transfer-encoding",)
+        left_out = [b"transfer-encoding", *([b"authorization"] if request.url.userinfo else [])]
         reply = await self._session.request(
             request.method,
             url,
-            headers=[header for header in request.headers.multi_items() if header[0] not in left_out],
+            headers=[
+                (_decoded(name), _decoded(text))
+                for name, text in request.headers.raw
+                if name.lower() not in left_out
+            ],
             data=content or None,
             allow_redirects=False,
             proxy=self._proxy_for(str(url.origin())),

@@ -7,8 +7,11 @@ import threading
 import warnings
 
 from celery.apps import worker as celery_worker
-from celery.bin.celery import celery
+from celery.bin.base import CLIContext
+from celery.bin.worker import worker
 from celery.exceptions import SecurityWarning
+
+from fleet_tasks.application import app
 
 TIED_TO_PARENT = "--tied-to-parent"
 
@@ -27,8 +30,9 @@ def main(options: list[str]) -> None:
         # Its parent says what is happening, and Celery's own notices would contradict it.
         celery_worker.safe_say = lambda *_, **__: None  # type: ignore[attr-defined]
     warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle, which is not accepted
-    # Not app.start, which drops the exit status.
-    celery.main(["--app=fleet_tasks", "--quiet", "worker", "--without-mingle", "--without-gossip", *options])
+    # Not app.start, which drops the exit status, and loads 11 MB of Celery's other commands.
+    context = CLIContext(app, no_color=False, workdir=None, quiet=True)
+    worker.main(["--without-mingle", "--without-gossip", *options], obj=context)
 
 
 if __name__ == "__main__":

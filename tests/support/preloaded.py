@@ -8,7 +8,7 @@ from fleet.cli.app import COMMANDS
 _LIBRARIES = (
     *("anthropic", "anthropic.resources.messages", "openai.resources.chat", "openai.resources.responses"),
     *("openai.resources.batches", "openai.resources.files", "httpcore2", "genai_prices.data"),
-    *("celery.apps.worker", "celery.bin.celery", "celery.worker.consumer", "kombu.transport.redis"),
+    *("celery.apps.worker", "celery.bin.worker", "celery.worker.consumer", "kombu.transport.redis"),
     *("sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql", "uvicorn", "pytest"),
     *("alembic.command", "psycopg", "opentelemetry.exporter.otlp.proto.http.trace_exporter"),
 )
