@@ -134,6 +134,7 @@ def test_a_selection_is_counted_before_it_is_cancelled_and_a_batch_shows_its_ret
     press(page, "Cancel 2 runs")
     expect(page.get_by_role("status")).to_have_text("Cancelled 2 runs.")
     comes_to_show(page, page.locator(".selection"), "No run matches")
+    until(lambda: client.status("returns")["cancelled"] == 4)  # they stop waiting before a worker ends them
 
     page.goto("/confirm/retry?agent=support")  # with the three that failed in monday-mail
     expect(page.get_by_role("heading")).to_have_text("Retry 7 runs?")
