@@ -194,11 +194,12 @@ class _EmbeddedServer:
     def stop(self) -> None:
         """A server that cannot be stopped is left running, for the next command to use."""
         deadline = time.monotonic() + _SILENCE_SECONDS
-        # A copied project has the address of the original's server, so the lock is consulted first.
-        if self.is_alive() or not self._home.exists():
-            self._ask(b"SHUTDOWN NOSAVE")  # the append-only file is still flushed
         for _ in _polling(self._say, "Waiting for the embedded server to stop."):
-            if not self.is_alive():
+            # A copied project has the address of the original's server, so the lock is consulted first.
+            if (is_alive := self.is_alive()) or not self._home.exists():
+                # It is asked each time, since one that has just started is not yet listening.
+                self._ask(b"SHUTDOWN NOSAVE")  # the append-only file is still flushed
+            if not is_alive:
                 self._forget_address()
                 return
             if time.monotonic() > deadline or not (self._address and self._address.parent.exists()):

@@ -185,6 +185,22 @@ def test_a_command_waits_while_the_server_loads(tmp_path, monkeypatch):
         assert client.info("errorstats")["errorstat_LOADING"]["count"] > 0
 
 
+def test_a_server_that_is_not_yet_listening_at_ctrl_c_is_still_stopped(tmp_path, monkeypatch):
+    real, slow, may_start = find_server(print), tmp_path / "slow-server", tmp_path / ".fleet/go"
+    script(slow, f'(until [ -e go ]; do sleep 0.01; done; exec {shlex.quote(str(real))} "$@") &')
+    monkeypatch.setattr(embedded, "find_server", lambda _: slow)
+
+    def interrupt_the_start(message):
+        if "to load" in message:
+            raise KeyboardInterrupt
+        may_start.touch()
+
+    with pytest.raises(KeyboardInterrupt), connected(tmp_path, interrupt_the_start):
+        pass
+    assert may_start.exists()
+    assert not (tmp_path / ".fleet/address").exists()
+
+
 def test_awkward_paths_and_locales_do_not_matter(tmp_path, monkeypatch):
     project = tmp_path.joinpath('my "project" 100% é#?', *["long-" * 30] * 4)
     project.mkdir(parents=True)
