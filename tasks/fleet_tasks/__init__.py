@@ -1,4 +1,4 @@
-"""The Celery app of a Fleet worker: `celery -A fleet_tasks worker`, which is what `fleet worker` runs.
+"""The Celery app of a Fleet worker: `fleet worker` runs it, and so can `celery -A fleet_tasks worker`.
 
 The app is made at first use, since it becomes the process's current one, and `guest` runs in users' programs.
 """

@@ -11,8 +11,6 @@ from celery.bin.base import CLIContext
 from celery.bin.worker import worker
 from celery.exceptions import SecurityWarning
 
-from fleet_tasks.application import app
-
 TIED_TO_PARENT = "--tied-to-parent"
 
 
@@ -30,6 +28,17 @@ def main(options: list[str]) -> None:
         # Its parent says what is happening, and Celery's own notices would contradict it.
         celery_worker.safe_say = lambda *_, **__: None  # type: ignore[attr-defined]
     warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle, which is not accepted
+    try:
+        from fleet_tasks.application import app
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        said = f"The worker cannot start. {type(error).__name__}: {error}"
+        print(
+            f"{said}\nInstall Fleet again. This shows where: python -m fleet_tasks.application",
+            file=sys.stderr,
+        )
+        sys.exit(2)  # which tells a parent that a restart would not help
     # Not app.start, which drops the exit status, and loads 11 MB of Celery's other commands.
     context = CLIContext(app, no_color=False, workdir=None, quiet=True)
     worker.main(["--without-mingle", "--without-gossip", *options], obj=context)

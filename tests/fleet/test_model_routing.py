@@ -38,6 +38,12 @@ def test_rows_go_to_the_projects_provider_or_their_maker_and_are_charged_as_bill
     assert '"req_7"' in rig.cli("show", own.run_id, "--json").stdout
 
 
+def test_a_worker_that_cannot_be_imported_exits_as_one_that_is_refused(embedded_rig, tmp_path):
+    (tmp_path / "structlog.py").write_text("raise ImportError('a broken install')")
+    said = embedded_rig.cli("worker", env={"PYTHONPATH": str(tmp_path)}, status=2).stderr
+    assert "ImportError: a broken install" in said
+
+
 def test_a_worker_that_cannot_start_says_why_once_and_is_not_restarted(embedded_rig):
     rig = embedded_rig
     rig.agent("a")
