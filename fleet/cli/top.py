@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import os
+import signal
 import sys
 import termios
 import tty
@@ -38,6 +39,8 @@ async def top(
             Live(screen=True, auto_refresh=False) if is_live else nullcontext() as screen,
             _listening_for_q(is_live and sys.stdin.isatty()) as quits,
         ):
+            # Killed outright, it would leave the terminal raw and the embedded server running.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, quits.set)
             while not quits.is_set():
                 try:
                     report = await overview(caller)
