@@ -47,15 +47,12 @@ class HttpClient(httpx2.AsyncClient):
         url = URL(str(request.url), encoded=True)  # as it was signed
         content = await request.aread()
         # aiohttp frames the body itself, and makes Basic authentication of a login in the address.
-        left_out = [b"transfer-encoding", *([b"authorization"] if request.url.userinfo else [])]
+        left_out = ("transfer-encoding", "authorization") if request.url.userinfo else ("transfer-encoding",)
+        headers = ((_decoded(name.lower()), _decoded(text)) for name, text in request.headers.raw)
         reply = await self._session.request(
             request.method,
             url,
-            headers=[
-                (_decoded(name), _decoded(text))
-                for name, text in request.headers.raw
-                if name.lower() not in left_out
-            ],
+            headers=[header for header in headers if header[0] not in left_out],
             data=content or None,
             allow_redirects=False,
             proxy=self._proxy_for(str(url.origin())),
